@@ -1,0 +1,1 @@
+"""Bounded least squares on the forward kernel."""

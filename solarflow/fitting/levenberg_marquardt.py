@@ -1,0 +1,190 @@
+"""The fitting loop. Each lane works on its own pixel and takes the next as soon as it is done."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solarflow.fitting.normal_equations import accumulate
+from solarflow.fitting.step import Constraints, propose
+from solarflow.fitting.uncertainty import NoiseModel, estimate_errors
+from solarflow.physics.forward import N_COLUMNS, ForwardModel, Workspace, new_workspace
+from solarflow.simd.arrays import lane_array, lanes, local
+from solarflow.simd.compiling import inline, kernel, routine
+from solarflow.simd.functions import clip, maximum
+from solarflow.simd.lanes import LANES, Lanes, Mask, any_lane, broadcast, in_lane, where
+from solarflow.variables import N_PARAMETERS
+
+
+class Stopping(NamedTuple):
+    """How a descent begins and ends."""
+
+    damping: float  # Marquardt's λ at the start
+    iterations: int
+    #: Converged when a step promises less than this, in units of the residuals' variance.
+    tolerance: float
+    perfect: float  # the χ² of noise alone
+    points: float
+
+
+class Fits(NamedTuple):
+    """The end of one descent for each pixel."""
+
+    parameters: np.ndarray
+    errors: np.ndarray
+    chi2: np.ndarray  # the sum of squared weighted residuals
+    converged: np.ndarray
+    iterations: np.ndarray
+
+
+class _Lanes(NamedTuple):
+    job: np.ndarray  # the row of `Fits` that each lane works on, or −1
+    observed: np.ndarray  # (sample, stokes), weighted
+    best: np.ndarray  # (parameter,)
+    by_stokes: np.ndarray  # (stokes, column, column): the products at `best`
+    products: np.ndarray  # their sum
+    progress: np.ndarray
+
+
+_DAMPING, _ITERATIONS, _PROMISE = range(3)
+
+
+def descend(
+    model: ForwardModel,
+    limits: Constraints,
+    noise: NoiseModel,
+    stopping: Stopping,
+    profiles: np.ndarray,
+    weight: np.ndarray,
+    pixels: np.ndarray,
+    start: np.ndarray,
+) -> Fits:
+    """Minimise Σ (weight · residual)² for ``profiles[pixels]``, each from its row of `start`.
+
+    `weight` is (pixel, stokes, sample), with one pixel if it is the same for all. Data of zero
+    weight may be NaN.
+    """
+    count = len(pixels)
+    fits = Fits(
+        parameters=np.clip(start, limits.low, limits.high).astype(np.float32, order="C"),
+        errors=np.empty((count, N_PARAMETERS), np.float32),
+        chi2=np.empty(count, np.float32),
+        converged=np.empty(count, bool),
+        iterations=np.empty(count, np.int32),
+    )
+    state = _Lanes(
+        job=np.full(LANES, -1),
+        observed=lane_array(len(model.band), 4),
+        best=lane_array(N_PARAMETERS),
+        by_stokes=lane_array(4, N_COLUMNS, N_COLUMNS),
+        products=lane_array(N_COLUMNS, N_COLUMNS),
+        progress=lane_array(3),
+    )
+    if count:
+        _run(model, new_workspace(model), state, limits, noise, stopping, profiles, weight, pixels, fits)
+    return fits
+
+
+@kernel
+def _run(
+    model: ForwardModel,
+    work: Workspace,
+    state: _Lanes,
+    limits: Constraints,
+    noise: NoiseModel,
+    stopping: Stopping,
+    profiles: np.ndarray,
+    weight: np.ndarray,
+    pixels: np.ndarray,
+    fits: Fits,
+) -> None:
+    errors = local(N_PARAMETERS)
+    for lane in range(LANES):
+        # Spare lanes shadow a real pixel, which keeps their arithmetic ordinary and fast.
+        job = min(lane, len(pixels) - 1)
+        _load(work, state, lane, profiles, weight, pixels[job], fits.parameters[job], True)
+        state.job[lane] = lane if lane == job else -1
+    taken = busy = min(LANES, len(pixels))
+    while busy:
+        done, converged = _iterate(model, work, state, limits, stopping)
+        if not any_lane(done):
+            continue
+        estimate_errors(lanes(state.by_stokes), lanes(state.products), lanes(state.best), limits, noise, errors)
+        for lane in range(LANES):
+            job = state.job[lane]
+            if job < 0 or not in_lane(done, lane):
+                continue
+            for p in range(N_PARAMETERS):
+                fits.parameters[job, p] = state.best[p, lane]
+                fits.errors[job, p] = in_lane(errors[p], lane)
+            fits.chi2[job] = state.products[0, 0, lane]
+            fits.converged[job] = in_lane(converged, lane)
+            fits.iterations[job] = state.progress[_ITERATIONS, lane]
+            if taken < len(pixels):
+                _load(work, state, lane, profiles, weight, pixels[taken], fits.parameters[taken], len(weight) > 1)
+                state.job[lane] = taken
+                taken += 1
+            else:
+                state.job[lane] = -1
+                busy -= 1
+
+
+@routine
+def _load(
+    work: Workspace,
+    state: _Lanes,
+    lane: int,
+    profiles: np.ndarray,
+    weight: np.ndarray,
+    pixel: int,
+    start: np.ndarray,
+    new_weights: bool,
+) -> None:
+    for s in range(4):
+        values, weights = profiles[pixel, s], weight[pixel if len(weight) > 1 else 0, s]
+        for sample in range(len(values)):
+            state.observed[sample, s, lane] = weights[sample] * values[sample] if weights[sample] else np.float32(0)
+        if new_weights:
+            for sample in range(len(values)):
+                work.weight[sample, s, lane] = weights[sample]
+    for p in range(N_PARAMETERS):
+        work.atmosphere[p, lane] = start[p]
+    state.progress[_ITERATIONS, lane] = 0
+
+
+@routine
+def _iterate(
+    model: ForwardModel, work: Workspace, state: _Lanes, limits: Constraints, stopping: Stopping
+) -> tuple[Mask, Mask]:
+    """Try ``work.atmosphere``, keep it where it is better, and replace it by the next trial."""
+    trial, best, progress = lanes(work.atmosphere), lanes(state.best), lanes(state.progress)
+    products, found = lanes(state.products), local(4, N_COLUMNS, N_COLUMNS)
+    accumulate(model, work, lanes(state.observed), 1 + limits.count, found)
+    fall = products[0, 0] - (found[0, 0, 0] + found[1, 0, 0] + found[2, 0, 0] + found[3, 0, 0])
+    first = progress[_ITERATIONS] < 1.0
+    better = first | (fall > 0.0)
+    _keep(better, found, 1 + limits.count, state)
+    for p in range(N_PARAMETERS):
+        best[p] = where(better, trial[p], best[p])
+
+    damping, gain = progress[_DAMPING], fall / progress[_PROMISE]
+    accepted = damping * where(gain > 0.5, 0.1, where(gain > 0.2, 1.0, 4.0))
+    damping = where(first, stopping.damping, where(better, accepted, maximum(10.0 * damping, 1e-4)))
+    progress[_DAMPING] = damping = clip(damping, 1e-7, 1e8)
+    progress[_ITERATIONS] += 1.0
+    progress[_PROMISE] = promise = propose(products, best, damping, limits, trial)
+
+    enough = stopping.tolerance * maximum(products[0, 0], stopping.perfect) / stopping.points
+    converged = (promise < enough) & ((damping < 2e-4) | (~first & (fall < enough)))
+    return converged | (progress[_ITERATIONS] >= stopping.iterations), converged
+
+
+@inline
+def _keep(better: Mask, found: Lanes, columns: int, state: _Lanes) -> None:
+    by_stokes, products = lanes(state.by_stokes), lanes(state.products)
+    for i in range(columns):
+        for j in range(i + 1):
+            total = broadcast(0.0)
+            for s in range(4):
+                by_stokes[s, i, j] = value = where(better, found[s, i, j], by_stokes[s, i, j])
+                total += value
+            products[i, j] = total

@@ -1,0 +1,67 @@
+"""Errors of the fitted parameters (kernel code)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solarflow.fitting.normal_equations import RIDGE, factorize, quadratic_form, substitute
+from solarflow.fitting.step import Constraints
+from solarflow.physics.forward import N_COLUMNS
+from solarflow.simd.arrays import local
+from solarflow.simd.compiling import routine
+from solarflow.simd.functions import maximum, minimum
+from solarflow.simd.lanes import Lanes, broadcast, sqrt
+from solarflow.variables import GRADIENT, N_PARAMETERS, SOURCE
+
+
+class NoiseModel(NamedTuple):
+    """What noise alone does to a fit."""
+
+    variance: np.ndarray  # (stokes,): of a weighted residual, which is the weight squared
+    samples: np.float32  # a Stokes parameter's χ² per unit variance, above which it counts as misfit
+    ignorance: np.ndarray  # (parameter,): the error of a parameter on which the data are silent
+
+
+@routine
+def estimate_errors(
+    by_stokes: Lanes, products: Lanes, best: Lanes, limits: Constraints, noise: NoiseModel, errors: Lanes
+) -> None:
+    """The root of the diagonal of H⁻¹ M H⁻¹, with H = Σ Hₛ and M = Σ varianceₛ Hₛ.
+
+    Weights make H⁻¹ alone wrong. A Stokes parameter's variance is that of its noise or of its
+    residuals, whichever is larger, so errors grow where the model fits badly.
+    """
+    n = limits.count
+    variance, middle = local(4), local(N_COLUMNS, N_COLUMNS)
+    least = broadcast(np.inf)
+    for s in range(4):
+        variance[s] = maximum(by_stokes[s, 0, 0] / noise.samples, noise.variance[s])
+        if noise.variance[s] > 0:
+            least = minimum(variance[s], least)
+    for i in range(1, n + 1):
+        for j in range(1, i + 1):
+            total = broadcast(0.0)
+            for s in range(4):
+                total += variance[s] * by_stokes[s, i, j]
+            middle[i, j] = total
+
+    scale, diagonal, ignorance = local(N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
+    continuum = abs(best[SOURCE]) + abs(best[GRADIENT])
+    for p in range(n):
+        ignorance[p] = noise.ignorance[p] * (continuum if p in (SOURCE, GRADIENT) else broadcast(1.0))
+        prior = RIDGE * products[1 + p, 1 + p] + least / (ignorance[p] * ignorance[p])
+        middle[1 + p, 1 + p] += least * prior
+        scale[p] = (limits.low[p] < limits.high[p]) * 1.0 / sqrt(products[1 + p, 1 + p] + prior)
+        diagonal[p] = broadcast(1.0)
+
+    factor, column = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS)
+    factorize(products, scale, diagonal, n, factor)
+    for p in range(N_PARAMETERS):
+        errors[p] = broadcast(0.0)
+    for p in range(n):
+        for k in range(n):
+            column[k] = broadcast(1.0 if k == p else 0.0)
+        substitute(factor, scale, n, column)
+        # M ≥ least · H, which holds the result up where cancellation eats the quadratic form.
+        spread = maximum(quadratic_form(middle, column, n), least * column[p])
+        errors[p] = minimum(sqrt(spread), ignorance[p])

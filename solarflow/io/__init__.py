@@ -1,0 +1,1 @@
+"""Instrument readers, calibration and Zarr stores."""

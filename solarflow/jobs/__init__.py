@@ -1,0 +1,1 @@
+"""Store-to-store work on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""Networks that give the least-squares fit its start."""

@@ -1,0 +1,1 @@
+"""The public operations, from Dataset to Dataset."""

@@ -1,0 +1,1 @@
+"""Milne-Eddington synthesis: lines, instruments and the forward kernel."""

@@ -1,0 +1,100 @@
+"""Absorption and dispersion profiles φ + iψ of the π, blue and red Zeeman groups (kernel code)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from solarflow.physics.faddeeva import INVERSE_ROOT_PI, faddeeva
+from solarflow.simd.arrays import local_complex
+from solarflow.simd.compiling import inline
+from solarflow.simd.lanes import ComplexLanes, Lanes, any_lane, complex_lanes, times_i, where
+from solarflow.variables import DAMPING, FIELD, VELOCITY, WIDTH
+
+PI, BLUE, RED = range(3)
+#: Each profile comes with its derivatives by the parameters that shape it.
+VALUE, BY_FIELD, BY_VELOCITY, BY_WIDTH, BY_DAMPING = range(5)
+N_TERMS = 5
+
+# Further than this many Doppler widths, plus this many times a group's own spread, the two-pole
+# form of `_far_wing` changes the Stokes profiles by under 3e-5.
+_CORE_WIDTHS, _CORE_SPREADS = 9.0, 6.0
+
+
+class ZeemanTables(NamedTuple):
+    """Atomic data. Wavelength offsets are velocities, and splittings are in km/s per gauss."""
+
+    offset: np.ndarray  # (grid point, line): distance from the line's rest wavelength
+    strength: np.ndarray  # (line,): gf relative to the first line
+    first: np.ndarray  # (3 × line + 1,): where each group's components begin
+    components: np.ndarray  # (component, 4): splitting s, and strength × (1, s, s²)
+    groups: np.ndarray  # (3 × line, 2): mean and standard deviation of s
+    velocity_per_width: np.float32  # km/s per mÅ at the first line
+
+
+@inline
+def absorb(
+    tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: bool, profiles: ComplexLanes
+) -> None:
+    """Fill ``profiles[group, term]`` at one grid point, summed over the lines."""
+    per_width = 1.0 / atmosphere[WIDTH]
+    per_velocity = per_width * (1.0 / tables.velocity_per_width)
+    a, b = atmosphere[DAMPING], atmosphere[FIELD] * per_velocity
+    for group in range(3):
+        for term in range(N_TERMS if derivatives else 1):
+            profiles[group, term] = complex_lanes(0.0, 0.0)
+
+    for line in range(len(tables.strength)):
+        u = (tables.offset[point, line] - atmosphere[VELOCITY]) * per_velocity
+        gf = tables.strength[line]
+        for group in range(3):
+            w, by_u, by_b = _group(tables, 3 * line + group, u, a, b)
+            profiles[group, VALUE] += gf * w
+            if derivatives:
+                profiles[group, BY_FIELD] += (gf * per_velocity) * by_b
+                profiles[group, BY_VELOCITY] -= (gf * per_velocity) * by_u
+                profiles[group, BY_WIDTH] -= (gf * per_width) * (u * by_u + b * by_b)
+                profiles[group, BY_DAMPING] += gf * times_i(by_u)
+
+
+@inline
+def _group(tables: ZeemanTables, index: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
+    """Σ strength · w(u + ia − b s) over a group's components, and its derivatives by u and b."""
+    mean, spread = tables.groups[index, 0], tables.groups[index, 1]
+    distance = u - b * mean
+    radius = _CORE_WIDTHS + _CORE_SPREADS * spread * b
+    near = distance * distance + a * a < radius * radius
+    if not any_lane(near):
+        return _far_wing(complex_lanes(distance, a), b, mean, spread)
+    w, by_u, by_b = _core(tables, index, u, a, b)
+    if any_lane(~near):
+        # Each lane keeps the formula it would take alone, so that no pixel depends on another.
+        far = _far_wing(complex_lanes(distance, a), b, mean, spread)
+        return where(near, w, far[0]), where(near, by_u, far[1]), where(near, by_b, far[2])
+    return w, by_u, by_b
+
+
+@inline
+def _core(tables: ZeemanTables, index: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
+    """Component by component. As w′ = 2i/√π − 2zw, the derivatives follow from three moments of w."""
+    moments = local_complex(3)
+    for n in range(3):
+        moments[n] = complex_lanes(0.0, 0.0)
+    for k in range(tables.first[index], tables.first[index + 1]):
+        w = faddeeva(u - b * tables.components[k, 0], a)
+        for n in range(3):
+            moments[n] += tables.components[k, 1 + n] * w
+    z, constant = complex_lanes(u, a), complex_lanes(0.0, INVERSE_ROOT_PI)
+    by_u = 2.0 * (constant - z * moments[0] + b * moments[1])
+    by_b = 2.0 * (z * moments[1] - b * moments[2] - tables.groups[index, 0] * constant)
+    return moments[0], by_u, by_b
+
+
+@inline
+def _far_wing(z: ComplexLanes, b: Lanes, mean: float, spread: float) -> ComplexLanes:
+    """The whole group as (i/√π) z / (z² − m₂), which has its centre and its second moment m₂."""
+    m2 = 0.5 + (spread * b) * (spread * b)
+    pole = 1.0 / (z * z - m2)
+    scaled = times_i(INVERSE_ROOT_PI * pole)
+    w = z * scaled
+    by_u = scaled * (-1.0 - (m2 + m2) * pole)
+    return w, by_u, (b * (spread * (spread + spread))) * (w * pole) - mean * by_u

@@ -1,0 +1,1 @@
+"""SIMD arithmetic for numba kernels, with one pixel in each lane."""

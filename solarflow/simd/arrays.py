@@ -1,0 +1,74 @@
+"""Arrays whose elements are lanes.
+
+Python allocates them with `lane_array`, as float32 with a last axis of `LANES`. Compiled code
+indexes that array to move one pixel in or out, and its `lanes` view to compute on all at once.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from solarflow.simd.lanes import COMPLEX, LANES, REAL
+
+_ALIGNMENT = 4 * LANES
+
+
+def lane_array(*shape: int) -> np.ndarray:
+    """Zeros of shape ``(*shape, LANES)``, aligned as vector loads require."""
+    size = _ALIGNMENT * math.prod(shape)
+    buffer = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + size].view(np.float32).reshape(*shape, LANES)
+
+
+def _wrap(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """A C-ordered numba array over memory that it does not own."""
+    element = context.get_data_type(kind.dtype)
+    size = context.get_constant(types.intp, context.get_abi_sizeof(element))
+    strides = [size]
+    for length in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], length))
+    array = context.make_array(kind)(context, builder)
+    populate_array(array, builder.bitcast(data, array.data.type), shape, strides, size, meminfo=None)
+    return array._getvalue()
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """View a `lane_array` as an array of lanes, without its last axis."""
+    if (array.dtype, array.layout) != (types.float32, "C"):
+        return None
+    kind = types.Array(REAL, array.ndim - 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        return _wrap(context, builder, kind, source.data, cgutils.unpack_tuple(builder, source.shape)[:-1])
+
+    return kind(array), generate
+
+
+def _on_stack(dtype: Any) -> Any:
+    @intrinsic(prefer_literal=True)
+    def allocate(_: Any, *shape: Any) -> Any:
+        if not all(isinstance(length, types.IntegerLiteral) for length in shape):
+            return None
+        lengths = [length.literal_value for length in shape]
+        kind = types.Array(dtype, len(lengths), "C")
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            data = cgutils.alloca_once(builder, context.get_data_type(dtype), size=math.prod(lengths))
+            constants = [context.get_constant(types.intp, length) for length in lengths]
+            return _wrap(context, builder, kind, data, constants)
+
+        return kind(types.StarArgTuple.from_types(shape)), generate
+
+    return allocate
+
+
+#: Uninitialised arrays of constant shape, on the stack or in registers, for the calling function's use.
+local = _on_stack(REAL)
+local_complex = _on_stack(COMPLEX)

@@ -1,0 +1,1 @@
+"""Random atmospheres and the distortions that real profiles have."""
