@@ -8,7 +8,7 @@ from solarflow.fitting.normal_equations import accumulate
 from solarflow.fitting.step import Constraints, propose
 from solarflow.fitting.uncertainty import NoiseModel, estimate_errors
 from solarflow.physics.forward import N_COLUMNS, ForwardModel, Workspace, new_workspace
-from solarflow.simd.arrays import lane_array, lanes, local
+from solarflow.simd.arrays import lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
 from solarflow.simd.functions import clip, maximum
 from solarflow.simd.lanes import LANES, Lanes, Mask, any_lane, broadcast, in_lane, where
@@ -22,8 +22,8 @@ class Stopping(NamedTuple):
     iterations: int
     #: Converged when a step promises less than this, in units of the residuals' variance.
     tolerance: float
-    perfect: float  # the χ² of noise alone
-    points: float
+    #: A challenger gives up when this many times its step's promise would not beat its rival.
+    optimism: float = 1.0
 
 
 class Fits(NamedTuple):
@@ -36,6 +36,17 @@ class Fits(NamedTuple):
     iterations: np.ndarray
 
 
+def new_fits(count: int) -> Fits:
+    """Fits that any descent improves on."""
+    return Fits(
+        parameters=np.zeros((count, N_PARAMETERS), np.float32),
+        errors=np.zeros((count, N_PARAMETERS), np.float32),
+        chi2=np.full(count, np.inf, np.float32),
+        converged=np.zeros(count, bool),
+        iterations=np.zeros(count, np.int32),
+    )
+
+
 class _Lanes(NamedTuple):
     job: np.ndarray  # the row of `Fits` that each lane works on, or −1
     observed: np.ndarray  # (sample, stokes), weighted
@@ -45,7 +56,7 @@ class _Lanes(NamedTuple):
     progress: np.ndarray
 
 
-_DAMPING, _ITERATIONS, _PROMISE = range(3)
+_DAMPING, _ITERATIONS, _PROMISE, _RIVAL = range(4)
 
 
 def descend(
@@ -57,30 +68,37 @@ def descend(
     weight: np.ndarray,
     pixels: np.ndarray,
     start: np.ndarray,
+    rival: np.ndarray | float = np.inf,
 ) -> Fits:
     """Minimise Σ (weight · residual)² for ``profiles[pixels]``, each from its row of `start`.
 
     `weight` is (pixel, stokes, sample), with one pixel if it is the same for all. Data of zero
-    weight may be NaN.
+    weight may be NaN. A descent stops early once it has no prospect of a χ² below `rival`.
     """
-    count = len(pixels)
-    fits = Fits(
-        parameters=np.clip(start, limits.low, limits.high).astype(np.float32, order="C"),
-        errors=np.empty((count, N_PARAMETERS), np.float32),
-        chi2=np.empty(count, np.float32),
-        converged=np.empty(count, bool),
-        iterations=np.empty(count, np.int32),
-    )
+    fits = new_fits(len(pixels))
+    fits.parameters[:] = np.clip(start, limits.low, limits.high)
+    fits.chi2[:] = rival
     state = _Lanes(
         job=np.full(LANES, -1),
         observed=lane_array(len(model.band), 4),
         best=lane_array(N_PARAMETERS),
         by_stokes=lane_array(4, N_COLUMNS, N_COLUMNS),
         products=lane_array(N_COLUMNS, N_COLUMNS),
-        progress=lane_array(3),
+        progress=lane_array(4),
     )
-    if count:
-        _run(model, new_workspace(model), state, limits, noise, stopping, profiles, weight, pixels, fits)
+    if len(pixels):
+        _run(
+            model,
+            new_workspace(model),
+            state,
+            limits,
+            noise,
+            stopping,
+            read_only(profiles),
+            read_only(weight),
+            pixels,
+            fits,
+        )
     return fits
 
 
@@ -101,11 +119,11 @@ def _run(
     for lane in range(LANES):
         # Spare lanes shadow a real pixel, which keeps their arithmetic ordinary and fast.
         job = min(lane, len(pixels) - 1)
-        _load(work, state, lane, profiles, weight, pixels[job], fits.parameters[job], True)
+        _load(work, state, lane, profiles, weight, pixels[job], fits, job, True)
         state.job[lane] = lane if lane == job else -1
     taken = busy = min(LANES, len(pixels))
     while busy:
-        done, converged = _iterate(model, work, state, limits, stopping)
+        done, converged = _iterate(model, work, state, limits, noise, stopping)
         if not any_lane(done):
             continue
         estimate_errors(lanes(state.by_stokes), lanes(state.products), lanes(state.best), limits, noise, errors)
@@ -120,7 +138,7 @@ def _run(
             fits.converged[job] = in_lane(converged, lane)
             fits.iterations[job] = state.progress[_ITERATIONS, lane]
             if taken < len(pixels):
-                _load(work, state, lane, profiles, weight, pixels[taken], fits.parameters[taken], len(weight) > 1)
+                _load(work, state, lane, profiles, weight, pixels[taken], fits, taken, len(weight) > 1)
                 state.job[lane] = taken
                 taken += 1
             else:
@@ -136,7 +154,8 @@ def _load(
     profiles: np.ndarray,
     weight: np.ndarray,
     pixel: int,
-    start: np.ndarray,
+    fits: Fits,
+    job: int,
     new_weights: bool,
 ) -> None:
     for s in range(4):
@@ -147,13 +166,19 @@ def _load(
             for sample in range(len(values)):
                 work.weight[sample, s, lane] = weights[sample]
     for p in range(N_PARAMETERS):
-        work.atmosphere[p, lane] = start[p]
+        work.atmosphere[p, lane] = fits.parameters[job, p]
+    state.progress[_RIVAL, lane] = fits.chi2[job]
     state.progress[_ITERATIONS, lane] = 0
 
 
 @routine
 def _iterate(
-    model: ForwardModel, work: Workspace, state: _Lanes, limits: Constraints, stopping: Stopping
+    model: ForwardModel,
+    work: Workspace,
+    state: _Lanes,
+    limits: Constraints,
+    noise: NoiseModel,
+    stopping: Stopping,
 ) -> tuple[Mask, Mask]:
     """Try ``work.atmosphere``, keep it where it is better, and replace it by the next trial."""
     trial, best, progress = lanes(work.atmosphere), lanes(state.best), lanes(state.progress)
@@ -173,9 +198,10 @@ def _iterate(
     progress[_ITERATIONS] += 1.0
     progress[_PROMISE] = promise = propose(products, best, damping, limits, trial)
 
-    enough = stopping.tolerance * maximum(products[0, 0], stopping.perfect) / stopping.points
+    enough = stopping.tolerance * maximum(products[0, 0], noise.chi2) / noise.points
     converged = (promise < enough) & ((damping < 2e-4) | (~first & (fall < enough)))
-    return converged | (progress[_ITERATIONS] >= stopping.iterations), converged
+    hopeless = products[0, 0] - stopping.optimism * promise > progress[_RIVAL]
+    return converged | hopeless | (progress[_ITERATIONS] >= stopping.iterations), converged
 
 
 @inline

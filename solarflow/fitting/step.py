@@ -8,7 +8,7 @@ import numpy as np
 from solarflow.fitting.normal_equations import RIDGE, factorize, quadratic_form, substitute
 from solarflow.simd.arrays import local
 from solarflow.simd.compiling import inline, routine
-from solarflow.simd.functions import arctan2, clip, maximum, minimum, modulo, sin_cos
+from solarflow.simd.functions import arctan2, clip, minimum, modulo, sin_cos
 from solarflow.simd.lanes import Lanes, any_lane, broadcast, sqrt, where
 from solarflow.variables import (
     AZIMUTH,
@@ -28,6 +28,7 @@ from solarflow.variables import (
 # Width, opacity and damping trade against each other along power laws, so steps are taken in their
 # logarithms. The damping's is of its value plus this, which lets it reach zero.
 _DAMPING_OFFSET = 0.1
+_WEAK_FIELD = 500.0  # G
 
 
 class Constraints(NamedTuple):
@@ -35,8 +36,10 @@ class Constraints(NamedTuple):
 
     low: np.ndarray
     high: np.ndarray
-    #: Where true, the bounds are no wall: the field's direction passes through them and comes back.
-    wraps: np.ndarray
+    #: The bounds that are walls. They are infinite where a parameter passes through instead: an angle
+    #: with its whole range comes round again, and a field free to turn reverses.
+    floor: np.ndarray
+    ceiling: np.ndarray
     #: The number of leading parameters that the fit considers.
     count: int
 
@@ -50,9 +53,9 @@ def propose(products: Lanes, best: Lanes, damping: Lanes, limits: Constraints, t
     _reach(best, reach)
     for p in range(n):
         curvature, gradient = products[1 + p, 1 + p], products[1 + p, 0]
-        # The gradient term keeps a parameter that the data barely feel within reach, and
-        # vanishes at the minimum.
-        total = curvature * (1.0 + damping + RIDGE) + 0.3 * abs(gradient) / reach[p] + 0.01 / (reach[p] * reach[p])
+        # This holds back a parameter that the data barely feel, and fades at the minimum.
+        restraint = (0.3 * abs(gradient) + 0.01 / reach[p]) / reach[p]
+        total = curvature * (1.0 + damping + RIDGE) + restraint
         scale[p] = where(_blocked(best[p], gradient, limits, p), 0.0, 1.0 / sqrt(total))
         diagonal[p] = broadcast(1.0)
         step[p] = gradient
@@ -100,8 +103,8 @@ def _reach(best: Lanes, reach: Lanes) -> None:
 
 @inline
 def _blocked(value: Lanes, direction: Lanes, limits: Constraints, p: int) -> Lanes:
-    low, high = (-math.inf, math.inf) if limits.wraps[p] else (limits.low[p], limits.high[p])
-    return ((value <= low) & (direction <= 0.0)) | ((value >= high) & (direction >= 0.0))
+    """Whether a parameter stands at a bound and is not heading away from it."""
+    return ((value <= limits.floor[p]) & (direction <= 0.0)) | ((value >= limits.ceiling[p]) & (direction >= 0.0))
 
 
 @inline
@@ -115,11 +118,11 @@ def _move(best: Lanes, step: Lanes, limits: Constraints, trial: Lanes) -> None:
     filling = clip(trial[FILLING], limits.low[FILLING], limits.high[FILLING])
     for p in (SOURCE, GRADIENT):
         trial[p] = best[p] + step[p] * (best[FILLING] / filling)
-    if limits.wraps[FIELD]:
+    if limits.floor[FIELD] < 0:
         _move_field(best, step, trial)
-    if limits.wraps[INCLINATION]:
+    if limits.floor[INCLINATION] < 0:
         trial[INCLINATION] = 180.0 - abs(modulo(trial[INCLINATION], 360.0) - 180.0)
-    if limits.wraps[AZIMUTH]:
+    if limits.floor[AZIMUTH] < 0:
         trial[AZIMUTH] = modulo(trial[AZIMUTH], 180.0)
     for p in range(N_PARAMETERS):
         trial[p] = clip(trial[p], limits.low[p], limits.high[p])
@@ -135,7 +138,7 @@ def _move_field(best: Lanes, step: Lanes, trial: Lanes) -> None:
     q = across * (across + 2.0 * (step[FIELD] * sin + turn * cos))
     u = across * across * step[AZIMUTH] * (math.pi / 90)
     across = sqrt(sqrt(q * q + u * u))
-    weak = best[FIELD] < 500.0
+    weak = best[FIELD] < _WEAK_FIELD
     trial[FIELD] = where(weak, sqrt(along * along + across * across), trial[FIELD])
     trial[INCLINATION] = where(weak, arctan2(across, along), trial[INCLINATION])
     trial[AZIMUTH] = where(weak, best[AZIMUTH] + 0.5 * arctan2(u, q), trial[AZIMUTH])

@@ -1,5 +1,6 @@
 """Errors of the fitted parameters (kernel code)."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ class NoiseModel(NamedTuple):
     """What noise alone does to a fit."""
 
     variance: np.ndarray  # (stokes,): of a weighted residual, which is the weight squared
-    samples: np.float32  # a Stokes parameter's χ² per unit variance, above which it counts as misfit
+    samples: float  # in each Stokes parameter
+    points: float  # in all that are used
+    chi2: float  # of noise alone
     ignorance: np.ndarray  # (parameter,): the error of a parameter on which the data are silent
 
 
@@ -34,8 +37,10 @@ def estimate_errors(
     n = limits.count
     variance, middle = local(4), local(N_COLUMNS, N_COLUMNS)
     least = broadcast(np.inf)
+    # One standard deviation above the mean, so that chance seldom passes for misfit.
+    allowance = noise.samples + math.sqrt(2 * noise.samples)
     for s in range(4):
-        variance[s] = maximum(by_stokes[s, 0, 0] / noise.samples, noise.variance[s])
+        variance[s] = maximum(by_stokes[s, 0, 0] / allowance, noise.variance[s])
         if noise.variance[s] > 0:
             least = minimum(variance[s], least)
     for i in range(1, n + 1):

@@ -32,9 +32,7 @@ class ZeemanTables(NamedTuple):
 
 
 @inline
-def absorb(
-    tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: bool, profiles: ComplexLanes
-) -> None:
+def absorb(tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: bool, profiles: ComplexLanes) -> None:
     """Fill ``profiles[group, term]`` at one grid point, summed over the lines."""
     per_width = 1.0 / atmosphere[WIDTH]
     per_velocity = per_width * (1.0 / tables.velocity_per_width)

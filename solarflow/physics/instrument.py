@@ -70,7 +70,7 @@ class Instrument:
             "psf_fwhm": _checked_width(self.psf_fwhm),
             "psf": None if self.psf is None else _checked_table(self.psf, len(wavelength)),
             "mask": _checked_mask(self.mask, wavelength),
-            "fixed": checked_fixed(default if self.fixed is None else self.fixed),
+            "fixed": _checked_fixed(default if self.fixed is None else self.fixed),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -95,7 +95,7 @@ class Instrument:
         """The factor by which widths at the first line exceed those at the reference wavelength."""
         return float(self.lines[0].wavelength / REFERENCE_WAVELENGTH)
 
-    @property
+    @cached_property
     def lines_in_view(self) -> list[Line]:
         """The lines that unmasked samples cover."""
         used = self.wavelength[~self.mask]
@@ -109,6 +109,13 @@ class Instrument:
         return abs(self.wavelength[:, None] / centers - 1).min(axis=1) * REFERENCE_WAVELENGTH
 
     @cached_property
+    def continuum_samples(self) -> np.ndarray:
+        """Indices of the quarter of the unmasked samples that lie furthest from any line."""
+        unmasked = np.flatnonzero(~self.mask)
+        furthest = np.argsort(-self.line_distance[unmasked], kind="stable")
+        return np.sort(unmasked[furthest[: (len(unmasked) + 3) // 4]])
+
+    @cached_property
     def response(self) -> response.Response:
         """The response matrix. The wavelengths must be rising."""
         if self.psf:
@@ -116,6 +123,10 @@ class Instrument:
         if self.psf_fwhm:
             return response.gaussian_response(self.wavelength, self.psf_fwhm)
         return response.point_response(self.wavelength)
+
+    def held(self, fixed: Mapping[str, Any] | None) -> dict[str, float]:
+        """The parameters that a fit holds: those given or, for None, this instrument's defaults."""
+        return _checked_fixed((self.fixed or {}) if fixed is None else fixed)
 
     def take(self, samples: np.ndarray) -> "Instrument":
         """The same instrument with only these samples, in this order."""
@@ -157,7 +168,7 @@ class Instrument:
         )
 
 
-def checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:
+def _checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:
     """Fixed parameters as bare numbers. A filling factor of 1 leaves no quiet shift to fit."""
     values = {}
     for name, value in fixed.items():

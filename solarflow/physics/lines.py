@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class Line:
             )
         return _IRON_LINES[str(name)]
 
-    @property
+    @cached_property
     def effective_lande(self) -> float:
         """The mean splitting of a σ group, in Lorentz units."""
         splitting, strength = self.zeeman_pattern(-1)

@@ -1,13 +1,18 @@
 """Stokes profiles of arrays of atmospheres."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from solarflow.physics.absorption import ZeemanTables
 from solarflow.physics.forward import N_COLUMNS, STRIP, ForwardModel, Workspace, begin, new_workspace, observe
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.quiet import tabulate_shifts
+from solarflow.simd.arrays import lane_array, lanes, read_only
 from solarflow.simd.compiling import inline, kernel
 from solarflow.simd.lanes import LANES
+from solarflow.simd.transpose import store_rows
 from solarflow.variables import N_PARAMETERS, SPEED_OF_LIGHT
 
 #: e / (4π mₑ c²), in Å⁻¹ G⁻¹.
@@ -52,41 +57,53 @@ def forward_model(
 
 def synthesize_profiles(model: ForwardModel, atmospheres: np.ndarray) -> np.ndarray:
     """(pixel, parameter) to (pixel, stokes, sample)."""
-    out = np.empty((len(atmospheres), 4, 1, len(model.band)), np.float32)
-    _profiles(model, new_workspace(model), np.require(atmospheres, np.float32, "CW"), out)
-    return out[:, :, 0]
+    return _synthesize(_profiles, model, atmospheres, 1)[:, :, 0]
 
 
 def synthesize_jacobian(model: ForwardModel, atmospheres: np.ndarray) -> np.ndarray:
     """(pixel, parameter) to the derivatives of the profiles, as (pixel, stokes, parameter, sample)."""
-    out = np.empty((len(atmospheres), 4, N_COLUMNS, len(model.band)), np.float32)
-    _jacobian(model, new_workspace(model), np.require(atmospheres, np.float32, "CW"), out)
-    return out[:, :, 1:]
+    return _synthesize(_jacobian, model, atmospheres, N_COLUMNS)[:, :, 1:]
+
+
+def _synthesize(sweep: Callable[..., None], model: ForwardModel, atmospheres: np.ndarray, columns: int) -> np.ndarray:
+    shape = (4, columns, len(model.band))
+    out = np.empty((len(atmospheres), math.prod(shape)), np.float32)
+    sweep(model, new_workspace(model), read_only(atmospheres), lane_array(out.shape[1]), out)
+    return out.reshape(len(out), *shape)
 
 
 @kernel
-def _profiles(model: ForwardModel, work: Workspace, atmospheres: np.ndarray, out: np.ndarray) -> None:
-    _sweep(model, work, atmospheres, False, out)
+def _profiles(
+    model: ForwardModel, work: Workspace, atmospheres: np.ndarray, block: np.ndarray, out: np.ndarray
+) -> None:
+    _sweep(model, work, atmospheres, 1, block, out)
 
 
 @kernel
-def _jacobian(model: ForwardModel, work: Workspace, atmospheres: np.ndarray, out: np.ndarray) -> None:
-    _sweep(model, work, atmospheres, True, out)
+def _jacobian(
+    model: ForwardModel, work: Workspace, atmospheres: np.ndarray, block: np.ndarray, out: np.ndarray
+) -> None:
+    _sweep(model, work, atmospheres, N_COLUMNS, block, out)
 
 
 @inline
-def _sweep(model: ForwardModel, work: Workspace, atmospheres: np.ndarray, derivatives: bool, out: np.ndarray) -> None:
+def _sweep(
+    model: ForwardModel,
+    work: Workspace,
+    atmospheres: np.ndarray,
+    columns: int,
+    block: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    samples, strip = len(model.band), lanes(work.strip)
     for first in range(0, len(atmospheres), LANES):
-        pixels = min(LANES, len(atmospheres) - first)
         for lane in range(LANES):
             for p in range(N_PARAMETERS):
-                work.atmosphere[p, lane] = atmospheres[first + min(lane, pixels - 1), p]
+                work.atmosphere[p, lane] = atmospheres[min(first + lane, len(atmospheres) - 1), p]
         begin(model, work)
-        for start in range(0, len(model.band), STRIP):
-            count = observe(model, work, start, derivatives)
-            for lane in range(pixels):
+        for start in range(0, samples, STRIP):
+            for slot in range(observe(model, work, start, columns > 1)):
                 for s in range(4):
-                    for column in range(N_COLUMNS if derivatives else 1):
-                        for slot in range(STRIP):
-                            if slot < count:
-                                out[first + lane, s, column, start + slot] = work.strip[s, column, slot, lane]
+                    for column in range(columns):
+                        lanes(block)[(s * columns + column) * samples + start + slot] = strip[s, column, slot]
+        store_rows(block, out, first)

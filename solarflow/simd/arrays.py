@@ -72,3 +72,13 @@ def _on_stack(dtype: Any) -> Any:
 #: Uninitialised arrays of constant shape, on the stack or in registers, for the calling function's use.
 local = _on_stack(REAL)
 local_complex = _on_stack(COMPLEX)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """`array` as C-ordered float32 that kernels may not write.
+
+    Dask hands out both writable and read-only blocks, and numba would compile for each.
+    """
+    view = np.require(array, np.float32, "CA").view()
+    view.flags.writeable = False
+    return view

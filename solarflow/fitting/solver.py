@@ -1,0 +1,92 @@
+"""The least-squares fit of a block of pixels: one descent each, and more where it is in doubt."""
+
+import numpy as np
+
+from solarflow.fitting import starts
+from solarflow.fitting.levenberg_marquardt import Fits, Stopping, descend, new_fits
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.triage import Block
+
+# The tolerance leaves a parameter within √0.05 of its error from the minimum, and usually far nearer.
+FROM_NETWORK = Stopping(damping=1e-4, iterations=80, tolerance=0.05)
+FROM_GUESS = FROM_NETWORK._replace(damping=3e-3)
+_RESTART = FROM_GUESS._replace(optimism=1.5)
+_CHALLENGE = FROM_GUESS._replace(optimism=1.08)
+#: A residual above this share of the signal is more than solar asymmetries explain.
+_MISFIT = 0.25
+#: A second descent into the same minimum is not worth finishing.
+_MARGIN = 0.995
+
+
+def fit_block(
+    problem: Problem, block: Block, start: np.ndarray | None = None, stopping: Stopping | None = None
+) -> Fits:
+    """Fit every usable pixel, from (pixel, parameter) `start` or classically.
+
+    Given `stopping`, there is one such descent and no restart.
+    """
+    fits = new_fits(len(block.profiles))
+    for plain in (True, False):
+        pixels = np.flatnonzero(block.usable & (block.plain == plain))
+        if not len(pixels):
+            continue
+        search = _Search(problem, block, plain, fits)
+        if start is None:
+            search.attempt(pixels, search.classical(pixels), stopping or FROM_GUESS)
+        else:
+            search.attempt(pixels, start[pixels], stopping or FROM_NETWORK)
+        if stopping is None:
+            search.restart(pixels, skip_classical=start is None)
+            if not plain:
+                search.challenge(pixels)
+    return fits
+
+
+class _Search:
+    """Descents with one model, of which each pixel keeps the best."""
+
+    def __init__(self, problem: Problem, block: Block, plain: bool, fits: Fits) -> None:
+        self.problem, self.block, self.plain, self.fits = problem, block, plain, fits
+        self.limits = problem.constraints(plain)
+        variance = problem.noise_model.variance
+        self.noise_level = problem.noise_model.chi2 + 3 * np.sqrt(2 * problem.noise_model.samples * variance @ variance)
+
+    def attempt(self, pixels: np.ndarray, start: np.ndarray, stopping: Stopping) -> None:
+        problem, block, fits = self.problem, self.block, self.fits
+        rival = np.where(fits.converged[pixels], _MARGIN * fits.chi2[pixels], np.inf)
+        model, noise = problem.forward_model(self.plain), problem.noise_model
+        found = descend(model, self.limits, noise, stopping, block.profiles, block.weight, pixels, start, rival)
+        better = found.chi2 < np.minimum(rival, fits.chi2[pixels])
+        found.iterations[:] += fits.iterations[pixels]
+        fits.iterations[pixels] = found.iterations
+        for kept, new in zip(fits, found, strict=True):
+            kept[pixels[better]] = new[better]
+
+    def classical(self, pixels: np.ndarray) -> np.ndarray:
+        return starts.classical(self.block.survey.guess[pixels], None if self.plain else self._contrast(pixels))
+
+    def restart(self, pixels: np.ndarray, skip_classical: bool) -> None:
+        """Start afresh where the fit has not converged, or is worse than the model's own faults explain."""
+        pixels = pixels[self._in_doubt(pixels)]
+        doubted = np.ones(len(pixels), bool)
+        for number, start in enumerate(starts.alternatives(self.classical(pixels))):
+            if doubted.any() and (number or not skip_classical):
+                self.attempt(pixels[doubted], start[doubted], _RESTART)
+                doubted = self._in_doubt(pixels)
+
+    def challenge(self, pixels: np.ndarray) -> None:
+        """Probe the known rival minima of two-component fits that are above the noise."""
+        pixels = pixels[(self.fits.chi2[pixels] > self.noise_level) & np.isfinite(self.fits.chi2[pixels])]
+        for rows, start in starts.rivals(self.fits.parameters[pixels], self._contrast(pixels)):
+            self.attempt(pixels[rows], start, _CHALLENGE)
+
+    def _in_doubt(self, pixels: np.ndarray) -> np.ndarray:
+        found, noise = self.block.survey, self.block.noise
+        variance, samples = self.problem.noise_model.variance, self.problem.noise_model.samples
+        # The signal in I is the lines' depth, about a tenth of the continuum in the rms.
+        signal = variance[1:].max() * found.power[pixels] + variance[0] * samples * (0.1 * found.continuum[pixels]) ** 2
+        allowed = self.noise_level + _MISFIT**2 * signal / (noise[pixels] if len(noise) > 1 else noise) ** 2
+        return ~self.fits.converged[pixels] | (self.fits.chi2[pixels] > allowed)
+
+    def _contrast(self, pixels: np.ndarray) -> np.ndarray:
+        return self.block.survey.continuum[pixels] / self.problem.quiet_continuum

@@ -1,0 +1,55 @@
+"""The cluster that a command runs on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from solarflow.errors import SolarflowError
+
+CONNECT_SECONDS = 10
+MAX_WORKERS = 1024
+_LOOPBACK = "127.0.0.1"
+log = logging.getLogger("solarflow")
+
+
+@contextmanager
+def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKERS) -> Iterator[Client]:
+    """A client of the scheduler at an address, or of a cluster started here and stopped afterwards.
+
+    By default that cluster has a worker for each core, but no more than are `useful`.
+    """
+    if workers is not None and (scheduler or not 1 <= workers <= MAX_WORKERS):
+        raise SolarflowError(f"--workers takes 1 to {MAX_WORKERS}, and only without --scheduler; got {workers}.")
+    if scheduler:
+        with _remote(scheduler) as client:
+            if not client.nthreads():
+                log.warning("The scheduler has no workers yet. Waiting for some to join.")
+            yield client
+        return
+    # Whoever reaches a scheduler can run code on it, so nothing listens beyond loopback. The
+    # scheduler serves HTTP even without a dashboard, on every interface unless told otherwise.
+    with (
+        LocalCluster(
+            n_workers=workers or max(min(CPU_COUNT, useful), 1),
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,  # a task's error reaches the client, which reports it once
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def _remote(address: str) -> Client:
+    try:
+        return Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise SolarflowError(
+            f"No Dask scheduler answers at {address} ({error}). Check the address, or leave out "
+            "--scheduler to run on this machine."
+        ) from error

@@ -1,0 +1,56 @@
+"""Finding a network: among those shipped with the package, then in the user's cache."""
+
+import logging
+import os
+from functools import lru_cache
+from pathlib import Path
+
+from solarflow.errors import SolarflowError
+from solarflow.fitting.problem import Problem
+from solarflow.nn.model import Model, load_model
+
+SHIPPED = Path(__file__).parent / "weights"
+log = logging.getLogger("solarflow")
+
+
+def cache_folder() -> Path:
+    """Where `train` keeps its networks: ``$SOLARFLOW_CACHE``, or ``~/.cache/solarflow``."""
+    return Path(os.environ.get("SOLARFLOW_CACHE") or "~/.cache/solarflow").expanduser()
+
+
+def keep(model: Model) -> Path:
+    """Put a trained network in the cache."""
+    path = cache_folder() / f"{model.hash[:16]}.safetensors"
+    if not path.exists():
+        model.save(path)
+    return path
+
+
+def find_model(problem: Problem) -> Model | None:
+    """The network that fits the problem; of several in one folder, the one trained longest."""
+    for folder in (SHIPPED, cache_folder()):
+        loaded = (_load(path, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.safetensors")))
+        fitting = [model for model in loaded if model and _fits(model, problem)]
+        if fitting:
+            return max(
+                fitting,
+                key=lambda model: (model.settings["epochs"], model.settings["fixed"] == problem.fixed),
+            )
+    return None
+
+
+@lru_cache(maxsize=64)
+def _load(path: Path, modified: int) -> Model | None:
+    try:
+        return load_model(path)
+    except SolarflowError as error:
+        log.warning("Passing over a cached network: %s", error)
+        return None
+
+
+def _fits(model: Model, problem: Problem) -> bool:
+    try:
+        model.match(problem)
+    except SolarflowError:
+        return False
+    return True

@@ -1,0 +1,73 @@
+"""What a worker does with a block of profiles: calibrate once, then triage, predict and fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from solarflow.fitting.calibration import calibrate
+from solarflow.fitting.levenberg_marquardt import Fits, Stopping
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.report import report
+from solarflow.fitting.solver import fit_block
+from solarflow.fitting.triage import triage
+from solarflow.nn.model import Match, Model
+
+_EVALUATE_ONLY = Stopping(damping=1.0, iterations=1, tolerance=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Inverter:
+    """Turns (pixel, stokes, sample) profiles into records of `solarflow.fitting.report.RECORD`."""
+
+    problem: Problem
+    noise: np.ndarray | None  # (stokes, sample or 1); None until measured, or if it comes with the pixels
+    model: Model | None
+    match: Match | None
+    refine: bool
+    chi2: bool
+
+    def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+        problem = self.problem
+        profiles = np.require(profiles, np.float32, "CA")
+        block = triage(problem, profiles, np.asarray(self.noise)[None] if noise is None else noise)
+        if self.model is None or self.match is None:
+            return report(problem, block, fit_block(problem, block))
+        parameters, errors = self.model.predict(problem, block, self.match)
+        if self.refine:
+            return report(problem, block, fit_block(problem, block, parameters))
+        count = len(profiles)
+        chi2 = fit_block(problem, block, parameters, _EVALUATE_ONLY).chi2 if self.chi2 else np.zeros(count)
+        return report(problem, block, Fits(parameters, errors, chi2, np.ones(count, bool), np.zeros(count)))
+
+    def calibrated(
+        self, find_quiet: bool, sample: np.ndarray | None = None, noise: np.ndarray | None = None
+    ) -> "Inverter":
+        """With what is still unknown measured on a sample of the map, whose `noise` is given if it varies."""
+        if sample is None:
+            return self
+        problem = self.problem
+        known = self.noise[None] if self.noise is not None else noise
+        typical = None
+        if known is not None:
+            rows = np.ma.masked_invalid(np.moveaxis(known, -2, 0).reshape(4, -1))
+            typical = np.ma.median(rows, axis=1).filled(np.nan)
+        profiles = np.require(sample.reshape(-1, *sample.shape[-2:]), np.float32, "CA")
+        found = calibrate(problem.instrument, profiles, problem.used, typical)
+        problem = replace(
+            problem,
+            continuum=float(np.nan_to_num(found.continuum)),
+            quiet_profile=found.quiet_profile if find_quiet else problem.quiet_profile,
+        )
+        problem.require_quiet_profile()
+        return replace(self, problem=problem, noise=found.noise[:, None] if known is None else self.noise)
+
+    def quiet_profile(self) -> np.ndarray:
+        """The quiet profile in use, or NaN."""
+        profile = self.problem.quiet_profile
+        return np.full(len(self.problem.instrument.wavelength), np.nan) if profile is None else profile.astype(float)
+
+    def stokes_noise(self) -> np.ndarray:
+        """The noise of each Stokes parameter in use, averaged over the unmasked samples; else NaN."""
+        mask = self.problem.instrument.mask
+        noise = np.broadcast_to(np.nan if self.noise is None else self.noise, (4, len(mask)))
+        return np.where(self.problem.used, noise[:, ~mask].mean(axis=1), np.nan)

@@ -1,0 +1,75 @@
+"""A simulated Hinode scan of a sunspot, with the truth to judge an inversion by."""
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from solarflow.errors import SolarflowError
+from solarflow.io import layout
+from solarflow.io.observation import calibrated_observation
+from solarflow.physics.forward import ForwardModel
+from solarflow.physics.instrument import Instrument
+from solarflow.physics.synthesis import forward_model, synthesize_profiles
+from solarflow.simulation.distortions import add_noise, distorted_profiles
+from solarflow.simulation.sunspot import FIELD_OF_VIEW, sunspot_atmosphere
+from solarflow.variables import FIELD, FILLING, N_PARAMETERS, NAMES
+
+MIN_SIZE, MAX_SIZE = 32, 4096
+_NOISE, _SEVERITY, _SAMPLE_PIXELS = 1e-3, 0.5, 8192
+
+
+def simulate_sunspot(size: int, seed: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
+    """A lazy, calibrated observation of ``size × size`` distorted, noisy profiles, and its true maps."""
+    if not MIN_SIZE <= size <= MAX_SIZE or seed < 0:
+        raise SolarflowError(
+            f"The size must be {MIN_SIZE} to {MAX_SIZE} and the seed not negative; got {size} and {seed}."
+        )
+    instrument, atmosphere = Instrument.named("hinode-sp"), sunspot_atmosphere(size, seed)
+    rng = np.random.default_rng(seed)
+    sampled = rng.permutation(atmosphere.reshape(-1, N_PARAMETERS))[:_SAMPLE_PIXELS]
+    granules = sampled[(sampled[:, FIELD] < 100) & (sampled[:, FILLING] == 1)]
+    model = forward_model(instrument, synthesize_profiles(forward_model(instrument), granules)[:, 0].mean(axis=0))
+
+    samples = len(instrument.wavelength)
+    tile = layout.tile_shape((size, size), samples)
+    # Made again on a worker, which is quicker than sending it there.
+    lazy = da.from_delayed(dask.delayed(sunspot_atmosphere, pure=True)(size, seed), atmosphere.shape, np.float32)
+    data = da.map_blocks(
+        _observe_tile,
+        lazy.rechunk((*tile, -1))[..., None, :],
+        dask.delayed((instrument, model), traverse=False),
+        seed,
+        chunks=(*da.core.normalize_chunks(tile, (size, size)), 4, samples),
+        meta=np.empty((0,) * 4, np.float32),
+    )
+    coords = {axis: (axis, np.arange(size)) for axis in ("y", "x")}
+    scale = FIELD_OF_VIEW / size
+    attrs = {
+        "source": f"simulated sunspot, seed {seed}",
+        "positive_q": "+x",
+        "pixel_size_x": scale,
+        "pixel_size_y": scale,
+    }
+    counts = xr.DataArray(data, coords, ("y", "x", *layout.SPECTRAL_DIMS))
+    obs = calibrated_observation(counts, _observe(rng, instrument, model, sampled), instrument, np.zeros(2), attrs)
+
+    described = layout.map_attributes("1")
+    maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(NAMES)}
+    truth = xr.Dataset(maps, coords, {**attrs, **layout.identity(layout.ATMOSPHERE, instrument)})
+    # On the scales that the calibration chose, as an inversion's results are.
+    truth["los_velocity"] -= float(obs["velocity_zero"].mean())
+    truth["source_function"] /= obs.attrs["continuum_level"]
+    truth["source_gradient"] /= obs.attrs["continuum_level"]
+    return obs, truth
+
+
+def _observe_tile(
+    atmosphere: np.ndarray, setup: tuple[Instrument, ForwardModel], seed: int, block_id: tuple[int, ...] = ()
+) -> np.ndarray:
+    profiles = _observe(np.random.default_rng([seed, 1, *block_id]), *setup, atmosphere.reshape(-1, N_PARAMETERS))
+    return profiles.reshape(*atmosphere.shape[:2], *profiles.shape[1:])
+
+
+def _observe(rng: np.random.Generator, instrument: Instrument, model: ForwardModel, rows: np.ndarray) -> np.ndarray:
+    return add_noise(rng, distorted_profiles(rng, instrument, model, rows, np.full(len(rows), _SEVERITY)), _NOISE)

@@ -1,0 +1,88 @@
+"""Profiles that no Milne-Eddington atmosphere fits exactly, as no real profile is fitted."""
+
+import numpy as np
+
+from solarflow.physics.forward import ForwardModel
+from solarflow.physics.instrument import Instrument
+from solarflow.physics.synthesis import synthesize_profiles
+from solarflow.simulation.prior import long_tailed
+from solarflow.variables import (
+    AZIMUTH,
+    FIELD,
+    GRADIENT,
+    INCLINATION,
+    OPACITY,
+    SOURCE,
+    SPEED_OF_LIGHT,
+    VELOCITY,
+    WIDTH,
+)
+
+_BLENDS_PER_ANGSTROM = 6
+
+
+def distorted_profiles(
+    rng: np.random.Generator,
+    instrument: Instrument,
+    model: ForwardModel,
+    atmospheres: np.ndarray,
+    severity: np.ndarray,
+) -> np.ndarray:
+    """(pixel, stokes, sample), without noise.
+
+    At a `severity` of 0 a pixel's profile is that of its atmosphere. At 1 it has, at the usual
+    solar strength, an unresolved second component, asymmetric lobes, lines of unequal depth,
+    grey stray light and, where it is dark, molecular blends.
+    """
+    count = len(atmospheres)
+    profiles = synthesize_profiles(model, atmospheres)
+    share = (0.5 * rng.random(count) * severity.clip(max=1)).astype(np.float32)[:, None, None]
+    profiles += share * (synthesize_profiles(model, _companions(rng, atmospheres, severity)) - profiles)
+
+    def scatter(sigma: float) -> np.ndarray:
+        return (rng.normal(0, sigma, count) * severity).astype(np.float32)[:, None]
+
+    rest = np.array([line.wavelength for line in instrument.lines])
+    nearest = abs(instrument.wavelength[:, None] - rest).argmin(axis=1)
+    offset = (instrument.wavelength / rest[nearest] - 1) * SPEED_OF_LIGHT
+    side = np.tanh((offset.astype(np.float32) - atmospheres[:, VELOCITY, None].astype(np.float32)) / 3)
+    depth = 1 + np.concatenate([scatter(0.03) for _ in rest], axis=1)[:, nearest]
+    continuum = profiles[:, 0].max(axis=1, keepdims=True)
+    profiles[:, 0] = continuum - (continuum - profiles[:, 0]) * depth * (1 + scatter(0.03) * side)
+    profiles[:, 1:3] *= (depth * (1 + scatter(0.06) * side))[:, None]
+    profiles[:, 3] *= depth * (1 + scatter(0.08) * side)
+    profiles[:, 0] *= 1 - _blends(rng, instrument, continuum[:, 0], severity)
+    profiles[:, 0] = np.maximum(profiles[:, 0] + abs(scatter(0.015)) * continuum, 0.03 * continuum)
+    return profiles
+
+
+def add_noise(rng: np.random.Generator, profiles: np.ndarray, sigma: float) -> np.ndarray:
+    """Add Gaussian noise in place."""
+    profiles += np.float32(sigma) * rng.standard_normal(profiles.shape, dtype=np.float32)
+    return profiles
+
+
+def _companions(rng: np.random.Generator, atmospheres: np.ndarray, severity: np.ndarray) -> np.ndarray:
+    count, other = len(atmospheres), atmospheres.copy()
+    # Umbrae are nearly uniform within a pixel; penumbrae and network are not.
+    mixed = severity * np.interp(atmospheres[:, SOURCE] + atmospheres[:, GRADIENT], [0.2, 0.7], [0.3, 1])
+    other[:, VELOCITY] += mixed * long_tailed(rng, 1.3, count)
+    for angle in (INCLINATION, AZIMUTH):
+        other[:, angle] += mixed * rng.normal(0, 18, count)
+    for index, sigma in ((FIELD, 0.3), (WIDTH, 0.3), (OPACITY, 0.5)):
+        other[:, index] *= rng.lognormal(0, sigma, count) ** mixed
+    return other
+
+
+def _blends(
+    rng: np.random.Generator, instrument: Instrument, continuum: np.ndarray, severity: np.ndarray
+) -> np.ndarray:
+    """(pixel, sample) depths: each pixel takes one of a few random forests of weak lines."""
+    wavelength, forests = instrument.wavelength, 32
+    count = int(np.clip(_BLENDS_PER_ANGSTROM * np.ptp(wavelength) / instrument.stretch, 2, 30))
+    centers = rng.choice(wavelength, (forests, count, 1)) + rng.normal(0, 0.02, (forests, count, 1))
+    widths = rng.uniform(0.025, 0.06, centers.shape) * instrument.stretch
+    depths = (rng.exponential(1, centers.shape) * np.exp(-(((wavelength - centers) / widths) ** 2))).sum(axis=1)
+    strength = severity * rng.random(len(severity)) * np.interp(continuum, [0.1, 0.3, 0.6], [0.06, 0.025, 0.004])
+    chosen = depths.astype(np.float32)[rng.integers(forests, size=len(severity))]
+    return np.minimum(strength.astype(np.float32)[:, None] * chosen, 0.5)
