@@ -23,7 +23,7 @@ Fixed = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=VALUE", help="Hold a parameter, as in filling_factor=1. Repeatable."),
 ]
-Weights = Annotated[str | None, typer.Option(metavar="I,Q,U,V", help="Weights of the residuals. Default: 0.2,1,1,1.")]
+Weights = Annotated[str | None, typer.Option(metavar="I,Q,U,V", help="Weights of the residuals. By default I counts least.")]
 
 
 def numbers(text: str | None, option: str) -> Any:

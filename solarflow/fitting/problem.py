@@ -1,7 +1,7 @@
 """What is to be fitted: the instrument, weights, constraints and calibration."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,8 @@ from solarflow.variables import (
     parameter_index,
 )
 
-#: The model fits I worst, as I feels the temperature structure that the model lacks.
+#: The model fits I worst, as I feels the temperature structure that the model lacks. These hold where
+#: all four have the same noise; see `Problem.for_noise`.
 DEFAULT_WEIGHTS = (0.2, 1.0, 1.0, 1.0)
 #: Peak polarization, as a share of the continuum, below which the filling factor is held at 1.
 WEAK_POLARIZATION = 0.018
@@ -50,6 +51,8 @@ class Problem:
     velocity_zero: np.ndarray | float = 0.0
     #: The quiet-Sun continuum, against which a pixel is judged to be off the limb.
     continuum: float = 0.0
+    #: Whether `weights` are the defaults, which `for_noise` adapts.
+    default_weights: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.weak_polarization <= 1:
@@ -62,6 +65,18 @@ class Problem:
                 f"There are {self.noise_model.points:.0f} data points per pixel for {unknowns} free parameters. "
                 "A fit needs at least one free parameter, and more points than parameters."
             )
+
+    def for_noise(self, noise: np.ndarray) -> "Problem":
+        """With the default weight of I suited to the noise of each Stokes parameter.
+
+        A residual in I is to count a fifth of an equal one in Q, U or V. Where I is noisier, as Hinode's
+        is after compression, its noise has done some or all of that already.
+        """
+        polarized = noise[1:][self.used[1:]]
+        if not self.default_weights or not len(polarized) or not np.isfinite([noise[0], *polarized]).all():
+            return self
+        weight = np.clip(DEFAULT_WEIGHTS[0] * noise[0] / polarized.mean(), DEFAULT_WEIGHTS[0], 1)
+        return replace(self, weights=np.array([weight, *self.weights[1:]]))
 
     def require_quiet_profile(self) -> None:
         """Refuse a filling factor that must be below 1 if there is nothing to fill the rest with."""

@@ -81,11 +81,12 @@ class _Search:
             self.attempt(pixels[rows], start, _CHALLENGE)
 
     def _in_doubt(self, pixels: np.ndarray) -> np.ndarray:
-        found, noise = self.block.survey, self.block.noise
-        variance, samples = self.problem.noise_model.variance, self.problem.noise_model.samples
+        found, (variance, samples) = self.block.survey, self.problem.noise_model[:2]
+        noise = self.block.noise[:, pixels] if self.block.noise.shape[1] > 1 else self.block.noise
         # The signal in I is the lines' depth, about a tenth of the continuum in the rms.
-        signal = variance[1:].max() * found.power[pixels] + variance[0] * samples * (0.1 * found.continuum[pixels]) ** 2
-        allowed = self.noise_level + _MISFIT**2 * signal / (noise[pixels] if len(noise) > 1 else noise) ** 2
+        signal = variance[0] * samples * (0.1 * found.continuum[pixels] / noise[0]) ** 2
+        signal += variance[1:].max() * found.power[pixels] / noise[1] ** 2
+        allowed = self.noise_level + _MISFIT**2 * signal
         return ~self.fits.converged[pixels] | (self.fits.chi2[pixels] > allowed)
 
     def _contrast(self, pixels: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
     profiles: np.ndarray  # (pixel, stokes, sample)
     weight: np.ndarray  # (pixel or 1, stokes, sample): weight / noise, and 0 where masked
-    noise: np.ndarray  # (pixel or 1,): typical of the polarization
+    noise: np.ndarray  # (2, pixel or 1): typical of I, and of the polarization
     survey: Survey
     usable: np.ndarray
     plain: np.ndarray  # where the filling factor is 1, by request or for want of signal
@@ -34,9 +34,9 @@ def triage(problem: Problem, profiles: np.ndarray, noise: np.ndarray) -> Block:
     noise = np.broadcast_to(noise, (len(noise), *counted.shape))
     known = (noise > 0) & np.isfinite(noise)
     weight = np.divide(problem.weights[:, None], noise, np.zeros(noise.shape, np.float32), where=known & counted)
-    judged = counted.copy()
-    judged[0] &= not counted[1:].any()
-    typical = np.mean(noise, axis=(1, 2), where=judged)
+    by_stokes = np.mean(noise, axis=2, where=~problem.instrument.mask)
+    typical = by_stokes[:, 1:][:, problem.used[1:]].mean(axis=1) if problem.used[1:].any() else by_stokes[:, 0]
+    intensity = by_stokes[:, 0] if problem.used[0] else typical
 
     bright = found.continuum > np.maximum(OFF_LIMB * problem.continuum, 3 * typical)
     usable = found.physical & bright & known.all(axis=(1, 2), where=counted)
@@ -52,4 +52,4 @@ def triage(problem: Problem, profiles: np.ndarray, noise: np.ndarray) -> Block:
             status[:] = Status.NO_QUIET_SUN
     status[weak] |= Status.WEAK_SIGNAL.value
     status[~usable] = Status.BAD_INPUT
-    return Block(profiles, weight, typical, found, usable, plain, status)
+    return Block(profiles, weight, np.stack([intensity, typical]), found, usable, plain, status)

@@ -25,6 +25,7 @@ BATCH_SIZE = 15_000
 #: Profiles that share a quiet profile, a noise level and line shifts, as those of one scan do.
 _SCAN_SIZE = 500
 _PROJECTION = Stopping(damping=3e-3, iterations=15, tolerance=0.2)
+_CLEAN_SHARE = 0.25
 _MAX_SAMPLES, _COMPONENTS = 512, 28
 #: The network sees samples this near a line, in Å at the reference wavelength.
 _REACH = 0.5
@@ -44,7 +45,7 @@ class Batch(NamedTuple):
 
     inputs: np.ndarray
     targets: np.ndarray
-    #: The fit plus a random draw of its error: where the truth might be, to calibrate errors against.
+    #: What errors are calibrated against: the truth if the model has one, else the fit plus a draw of its error.
     plausible: np.ndarray
     frame: np.ndarray  # (pixel, 4): the fields of `Frame`
 
@@ -71,17 +72,23 @@ def make_batch(recipe: Recipe, number: int, size: int = BATCH_SIZE) -> Batch:
     projection = inference.pack(recipe.basis, [])
     parts = []
     for first in range(0, size, _SCAN_SIZE):
-        problem, block, start = _simulate_scan(rng, recipe.problem, min(_SCAN_SIZE, size - first))
-        fits = fit_block(problem, block, start, _PROJECTION)
+        distorted = rng.random() > _CLEAN_SHARE
+        problem, block, truth = _simulate_scan(rng, recipe.problem, min(_SCAN_SIZE, size - first), distorted)
+        # The truth is a poor start for a fit that has lost its filling factor.
+        lost = block.plain & (truth[:, FILLING] < 1)
+        fits = fit_block(problem, block, np.where(lost[:, None], block.survey.guess, truth), _PROJECTION)
         frame, table = describe(problem, block)
         with np.errstate(all="ignore"):  # in unusable pixels, which are dropped
             targets = encode(fits.parameters, frame)
         if not problem.used[1:3].any():
             targets[:, 3:5] = 0  # no azimuth to learn
+        plausible = fits.parameters + fits.errors * rng.standard_normal(fits.errors.shape)
+        if not distorted:
+            plausible[~lost] = truth[~lost]
         part = Batch(
             inference.run(projection, block.profiles, recipe.samples, problem.used, table),
             targets,
-            fits.parameters + fits.errors * rng.standard_normal(fits.errors.shape, dtype=np.float32),
+            plausible.astype(np.float32),
             np.column_stack(frame),
         )
         kept = block.usable & np.isfinite(np.concatenate(part, axis=1)).all(axis=1)
@@ -90,7 +97,7 @@ def make_batch(recipe: Recipe, number: int, size: int = BATCH_SIZE) -> Batch:
     return Batch(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
 
 
-def _simulate_scan(rng: np.random.Generator, base: Problem, count: int) -> tuple[Problem, Block, np.ndarray]:
+def _simulate_scan(rng: np.random.Generator, base: Problem, count: int, distorted: bool) -> tuple[Problem, Block, np.ndarray]:
     instrument, lines = base.instrument, len(base.instrument.lines)
     zero = rng.normal(0, 0.4) + rng.normal(0, 0.1, lines)
     # Real lines are not quite where, or quite as strong as, the model takes them to be.
@@ -111,17 +118,18 @@ def _simulate_scan(rng: np.random.Generator, base: Problem, count: int) -> tuple
     for name, value in base.fixed.items():
         truth[:, NAMES.index(name)] = value
 
-    if rng.random() < 0.15:
+    if not distorted:
         profiles = synthesize_profiles(problem.forward_model(plain=False), truth)
     else:
         if not base.two_components:  # a one-component fit, too, meets unresolved fields on the Sun
             truth[:, FILLING] = np.where(rng.random(count) < 0.5, filling, 1)
         model = forward_model(actual, granulation[:3].mean(axis=0), actual_zero)
         profiles = distorted_profiles(rng, instrument, model, truth, rng.uniform(0.2, 2.2, count))
-    noise = log_uniform(rng, 2.5e-4, 4e-3, 1)
-    block = triage(problem, add_noise(rng, profiles, noise[0]), noise[:, None, None])
+    noise = np.repeat(log_uniform(rng, 2.5e-4, 4e-3, 1), 4)
+    if rng.random() < (0.7 if distorted else 0.2):  # lossy compression and flat fields spoil I
+        noise[0] = max(noise[0], log_uniform(rng, 2e-3, 1.2e-2, 1)[0])
+    problem = problem.for_noise(noise)
+    block = triage(problem, add_noise(rng, profiles, noise[:, None]), noise[None, :, None])
     if problem.may_hold_filling:
         block.plain[:] |= rng.random(count) < 0.1
-    # The truth is a poor start for a fit that has lost its filling factor.
-    lost = block.plain & (truth[:, FILLING] < 0.8)
-    return problem, block, np.where(lost[:, None], block.survey.guess, truth)
+    return problem, block, truth

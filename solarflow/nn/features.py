@@ -50,7 +50,7 @@ def describe(problem: Problem, block: Block, line_shifts: np.ndarray | float = 0
             np.sqrt(guess[:, FIELD] / 1000),
             abs(np.cos(np.radians(guess[:, INCLINATION]))),
             guess[:, VELOCITY] / 2,
-            np.log((block.noise / continuum).clip(2e-4, 5e-2) / 2e-3),
+            *np.log((block.noise / continuum).clip(2e-4, 5e-2) / 2e-3),
             mixed,
             np.where(mixed, np.log(continuum / problem.quiet_continuum), 0),
             *(mixed * value for value in _quiet_shape(problem, zero.mean() - np.mean(line_shifts))),

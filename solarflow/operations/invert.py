@@ -22,7 +22,7 @@ from solarflow.operations.inputs import Observation
 from solarflow.operations.inverter import Inverter
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.units import to_number
-from solarflow.variables import NAMES, STOKES, Status
+from solarflow.variables import NAMES, Status
 
 METHODS = ("refined", "network", "least-squares")
 _SAMPLE_PIXELS = 4096
@@ -62,8 +62,8 @@ def invert(
         Standard deviation in the units of the profiles: a number, one for each of I, Q, U, V, or
         a DataArray. Measured on the data by default.
     weights
-        One for each of I, Q, U, V, multiplying residual / noise; 0 leaves one out. The default is
-        (0.2, 1, 1, 1).
+        One for each of I, Q, U, V, multiplying residual / noise; 0 leaves one out. By default
+        Q, U and V have 1, and I has 0.2, or more if it is noisier than they are.
     fixed
         Parameters to hold, in place of the instrument's. ``{"filling_factor": 1}`` is the plain
         nine-parameter model.
@@ -111,6 +111,7 @@ def invert(
         quiet_profile=observation.quiet_profile(quiet_profile) if held.get("filling_factor") != 1 else None,
         velocity_zero=observation.velocity_zero(offset),
         continuum=observation.continuum,
+        default_weights=weights is None,
     )
     find_quiet = problem.two_components and quiet_profile is None and "quiet_profile" not in observation.calibration
     if not find_quiet:
@@ -121,7 +122,7 @@ def invert(
     arrays = [observation.profiles, sigma] if isinstance(sigma, xr.DataArray) else [observation.profiles]
     shared_noise = sigma if isinstance(sigma, np.ndarray) else None
     inverter = Inverter(problem, shared_noise, chosen, chosen and chosen.match(problem), method != "network", chi2)
-    unknown = find_quiet or sigma is None
+    unknown = find_quiet or shared_noise is None
     samples = [_sample(array) for array in arrays] if unknown or not problem.continuum else []
     ready = prepared(Inverter.calibrated, inverter, find_quiet, *samples, lazy=bool(arrays[0].chunks))
     records = map_pixels(ready, [array.data for array in arrays], arrays[0].ndim - 2, RECORD, (), "invert")
@@ -130,7 +131,7 @@ def invert(
     if method == "network" and not chi2:
         del attributes["chi2"]
     maps = {name: (arrays[0].dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()}
-    coords = _coordinates(observation, problem, ready if unknown else inverter)
+    coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
     result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))
     result["status"].encoding["fill_value"] = Status.NOT_PROCESSED.value
     return result
@@ -172,14 +173,14 @@ def _coordinates(observation: Observation, problem: Problem, inverter: Any) -> d
     calibration = layout.calibration_coords(
         instrument, reported(inverter.stokes_noise(), 4), quiet, problem.velocity_zero, units
     )
-    return {**coords, **calibration}
+    weights = ("stokes", reported(inverter.stokes_weights(), 4), {"long_name": "weight of residual / noise"})
+    return {**coords, **calibration, "weights": weights}
 
 
 def _provenance(observation: Observation, inverter: Inverter, method: str, quiet_sun_velocity: float) -> dict[Any, Any]:
     problem = inverter.problem
     settings = {
         "method": method,
-        "weights": dict(zip(STOKES, problem.weights.tolist(), strict=True)),
         "fixed": problem.fixed,
         "bounds": {
             name: [bound if np.isfinite(bound) else None for bound in pair]

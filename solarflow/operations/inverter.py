@@ -43,23 +43,25 @@ class Inverter:
         self, find_quiet: bool, sample: np.ndarray | None = None, noise: np.ndarray | None = None
     ) -> "Inverter":
         """With what is still unknown measured on a sample of the map, whose `noise` is given if it varies."""
-        if sample is None:
-            return self
-        problem = self.problem
-        known = self.noise[None] if self.noise is not None else noise
+        problem, known = self.problem, noise if self.noise is None else self.noise
         typical = None
         if known is not None:
             rows = np.ma.masked_invalid(np.moveaxis(known, -2, 0).reshape(4, -1))
             typical = np.ma.median(rows, axis=1).filled(np.nan)
-        profiles = np.require(sample.reshape(-1, *sample.shape[-2:]), np.float32, "CA")
-        found = calibrate(problem.instrument, profiles, problem.used, typical)
-        problem = replace(
-            problem,
-            continuum=float(np.nan_to_num(found.continuum)),
-            quiet_profile=found.quiet_profile if find_quiet else problem.quiet_profile,
-        )
+        if sample is not None:
+            profiles = np.require(sample.reshape(-1, *sample.shape[-2:]), np.float32, "CA")
+            found = calibrate(problem.instrument, profiles, problem.used, typical)
+            quiet = found.quiet_profile if find_quiet else problem.quiet_profile
+            problem = replace(problem, continuum=float(np.nan_to_num(found.continuum)), quiet_profile=quiet)
+            typical = found.noise
+        assert typical is not None, "without a sample the noise must be known"
         problem.require_quiet_profile()
-        return replace(self, problem=problem, noise=found.noise[:, None] if known is None else self.noise)
+        shared = typical[:, None] if known is None else self.noise
+        return replace(self, problem=problem.for_noise(typical), noise=shared)
+
+    def stokes_weights(self) -> np.ndarray:
+        """The weights in use."""
+        return self.problem.weights
 
     def quiet_profile(self) -> np.ndarray:
         """The quiet profile in use, or NaN."""

@@ -56,9 +56,9 @@ def distorted_profiles(
     return profiles
 
 
-def add_noise(rng: np.random.Generator, profiles: np.ndarray, sigma: float) -> np.ndarray:
+def add_noise(rng: np.random.Generator, profiles: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
     """Add Gaussian noise in place."""
-    profiles += np.float32(sigma) * rng.standard_normal(profiles.shape, dtype=np.float32)
+    profiles += np.asarray(sigma, np.float32) * rng.standard_normal(profiles.shape, dtype=np.float32)
     return profiles
 
 
