@@ -4,7 +4,7 @@ All three live in one symmetric matrix, the products of the columns (residual, J
 [0, 0], the gradient below it, and JᵀJ from [1, 1] on. Only the lower triangle is kept.
 """
 
-from solarflow.physics.forward import STRIP, ForwardModel, Workspace, begin, observe
+from solarflow.physics.forward import N_COLUMNS, STRIP, ForwardModel, Workspace, begin, observe
 from solarflow.simd.arrays import lanes, local
 from solarflow.simd.compiling import routine
 from solarflow.simd.functions import maximum
@@ -17,7 +17,7 @@ RIDGE = 1e-6
 @routine
 def accumulate(model: ForwardModel, work: Workspace, observed: Lanes, columns: int, products: Lanes) -> None:
     """Fill ``products[stokes]`` at ``work.atmosphere``, given the weighted ``observed[sample, stokes]``."""
-    strip, held = lanes(work.strip), local(STRIP)
+    strip, held = lanes(work.strip, N_COLUMNS, STRIP), local(STRIP)
     for s in range(4):
         for i in range(columns):
             for j in range(i + 1):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.nn.features import N_AMPLITUDES, N_STEERING, normalise
-from solarflow.simd.arrays import lane_array, lanes, local, read_only
+from solarflow.simd.arrays import index, lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
 from solarflow.simd.functions import clip, polynomial
 from solarflow.simd.lanes import LANES, Lanes, broadcast
@@ -27,7 +27,7 @@ Layer = tuple[np.ndarray, np.ndarray]  # weight (output, input) and bias
 class Network(NamedTuple):
     """Weights as the kernel takes them: the projection of each Stokes parameter, then the layers."""
 
-    weights: np.ndarray  # rows of GROUP numbers: for each group, its bias and then a row per input
+    weights: np.ndarray  # (row, neuron in the group): for each group, its bias and then a row per input
     shapes: np.ndarray  # (matrix, 3): first row, inputs, outputs
 
 
@@ -39,7 +39,7 @@ def pack(basis: np.ndarray, layers: Sequence[Layer]) -> Network:
         blocks.append(padded.reshape(-1, GROUP, padded.shape[1]).transpose(0, 2, 1).reshape(-1, GROUP))
         shapes.append((row, *weight.shape[::-1]))
         row += len(blocks[-1])
-    return Network(read_only(np.concatenate(blocks).ravel()), np.array(shapes))
+    return Network(read_only(np.concatenate(blocks)), np.array(shapes))
 
 
 def run(network: Network, profiles: np.ndarray, samples: np.ndarray, used: np.ndarray, table: np.ndarray) -> np.ndarray:
@@ -93,12 +93,12 @@ def _dense(network: Network, matrix: int, x: Lanes, y: Lanes, activate: bool) ->
     row, inputs, outputs = network.shapes[matrix, 0], network.shapes[matrix, 1], network.shapes[matrix, 2]
     total = local(GROUP)
     for first in range(0, outputs, GROUP):
-        weights = network.weights[GROUP * row :]
         for n in range(GROUP):
-            total[n] = broadcast(weights[n])
+            total[n] = broadcast(network.weights[row, n])
         for i in range(inputs):
+            weights = network.weights[index(row + 1 + i)]
             for n in range(GROUP):
-                total[n] += weights[GROUP * (1 + i) + n] * x[i]
+                total[n] += weights[n] * x[i]
         for n in range(GROUP):
             y[first + n] = _silu(total[n]) if activate else total[n]
         row += 1 + inputs

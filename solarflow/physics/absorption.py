@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.physics.faddeeva import INVERSE_ROOT_PI, faddeeva
-from solarflow.simd.arrays import local_complex
+from solarflow.simd.arrays import index, local_complex
 from solarflow.simd.compiling import inline
 from solarflow.simd.lanes import ComplexLanes, Lanes, any_lane, complex_lanes, times_i, where
 from solarflow.variables import DAMPING, FIELD, VELOCITY, WIDTH
@@ -45,7 +45,7 @@ def absorb(tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: boo
         u = (tables.offset[point, line] - atmosphere[VELOCITY]) * per_velocity
         gf = tables.strength[line]
         for group in range(3):
-            w, by_u, by_b = _group(tables, 3 * line + group, u, a, b)
+            w, by_u, by_b = _group(tables, index(3 * line + group), u, a, b)
             profiles[group, VALUE] += gf * w
             if derivatives:
                 profiles[group, BY_FIELD] += (gf * per_velocity) * by_b
@@ -55,15 +55,15 @@ def absorb(tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: boo
 
 
 @inline
-def _group(tables: ZeemanTables, index: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
+def _group(tables: ZeemanTables, group: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
     """Σ strength · w(u + ia − b s) over a group's components, and its derivatives by u and b."""
-    mean, spread = tables.groups[index, 0], tables.groups[index, 1]
+    mean, spread = tables.groups[group, 0], tables.groups[group, 1]
     distance = u - b * mean
     radius = _CORE_WIDTHS + _CORE_SPREADS * spread * b
     near = distance * distance + a * a < radius * radius
     if not any_lane(near):
         return _far_wing(complex_lanes(distance, a), b, mean, spread)
-    w, by_u, by_b = _core(tables, index, u, a, b)
+    w, by_u, by_b = _core(tables, group, u, a, b)
     if any_lane(~near):
         # Each lane keeps the formula it would take alone, so that no pixel depends on another.
         far = _far_wing(complex_lanes(distance, a), b, mean, spread)
@@ -72,18 +72,19 @@ def _group(tables: ZeemanTables, index: int, u: Lanes, a: Lanes, b: Lanes) -> Co
 
 
 @inline
-def _core(tables: ZeemanTables, index: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
+def _core(tables: ZeemanTables, group: int, u: Lanes, a: Lanes, b: Lanes) -> ComplexLanes:
     """Component by component. As w′ = 2i/√π − 2zw, the derivatives follow from three moments of w."""
     moments = local_complex(3)
     for n in range(3):
         moments[n] = complex_lanes(0.0, 0.0)
-    for k in range(tables.first[index], tables.first[index + 1]):
-        w = faddeeva(u - b * tables.components[k, 0], a)
+    for k in range(tables.first[group], tables.first[index(group + 1)]):
+        component = tables.components[index(k)]
+        w = faddeeva(u - b * component[0], a)
         for n in range(3):
-            moments[n] += tables.components[k, 1 + n] * w
+            moments[n] += component[1 + n] * w
     z, constant = complex_lanes(u, a), complex_lanes(0.0, INVERSE_ROOT_PI)
     by_u = 2.0 * (constant - z * moments[0] + b * moments[1])
-    by_b = 2.0 * (z * moments[1] - b * moments[2] - tables.groups[index, 0] * constant)
+    by_b = 2.0 * (z * moments[1] - b * moments[2] - tables.groups[group, 0] * constant)
     return moments[0], by_u, by_b
 
 

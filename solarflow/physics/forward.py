@@ -11,7 +11,7 @@ import numpy as np
 from solarflow.physics.absorption import N_TERMS, ZeemanTables, absorb
 from solarflow.physics.quiet import shift_quiet_profile
 from solarflow.physics.transfer import N_ROWS, SOLUTION, emerge
-from solarflow.simd.arrays import lane_array, lanes, local, local_complex
+from solarflow.simd.arrays import index, lane_array, lanes, local, local_complex
 from solarflow.simd.compiling import inline
 from solarflow.simd.functions import sin_cos
 from solarflow.simd.lanes import LANES, Lanes, broadcast
@@ -85,17 +85,17 @@ def observe(model: ForwardModel, work: Workspace, start: int, derivatives: bool)
     Call it for consecutive strips from sample 0: neighbouring samples share grid points, which
     wait in ``work.ring``.
     """
-    atmosphere, angles, ring = lanes(work.atmosphere), lanes(work.angles), lanes(work.ring)
+    atmosphere, angles, ring = lanes(work.atmosphere), lanes(work.angles), lanes(work.ring, 4, N_ROWS)
     profiles, seen = local_complex(3, N_TERMS), local(4, N_ROWS)
     wrap = len(ring) - 1
     count = min(STRIP, len(model.band) - start)
     for sample in range(start, start + count):
         first, stop = model.band[sample, 0], model.band[sample, 1]
         for point in range(max(first, model.band[sample - 1, 1]) if sample else first, stop):
-            absorb(model.zeeman, point, atmosphere, derivatives, profiles)
-            emerge(profiles, atmosphere[OPACITY], angles[0], angles[1], derivatives, ring[point & wrap])
+            absorb(model.zeeman, index(point), atmosphere, derivatives, profiles)
+            emerge(profiles, atmosphere[OPACITY], angles[0], angles[1], derivatives, ring[index(point & wrap)])
         _convolve(model.response[sample], ring, first, stop, derivatives, seen)
-        _assemble(seen, work, sample, sample - start, derivatives)
+        _assemble(seen, work, index(sample), index(sample - start), derivatives)
     return count
 
 
@@ -107,9 +107,9 @@ def _convolve(response: np.ndarray, ring: Lanes, first: int, stop: int, derivati
         for row in range(low, high):
             total[row] = broadcast(0.0)
         for point in range(first, stop):
-            values = ring[point & (len(ring) - 1), s]
+            values = ring[index(point & (len(ring) - 1)), s]
             for row in range(low, high):
-                total[row] += response[point - first] * values[row]
+                total[row] += response[index(point - first)] * values[row]
         for row in range(low, high):
             seen[s, row] = total[row]
 
@@ -117,8 +117,8 @@ def _convolve(response: np.ndarray, ring: Lanes, first: int, stop: int, derivati
 @inline
 def _assemble(seen: Lanes, work: Workspace, sample: int, slot: int, derivatives: bool) -> None:
     """α (S₀ e₀ + μS₁ K⁻¹e₀) + (1 − α) quiet, turned to the field's azimuth and weighted."""
-    atmosphere, angles, strip = lanes(work.atmosphere), lanes(work.angles), lanes(work.strip)
-    weight, quiet = lanes(work.weight)[sample], lanes(work.quiet)[sample]
+    atmosphere, angles, strip = lanes(work.atmosphere), lanes(work.angles), lanes(work.strip, N_COLUMNS, STRIP)
+    weight, quiet = lanes(work.weight, 4)[sample], lanes(work.quiet, 2)[sample]
     alpha, s0, s1 = atmosphere[FILLING], atmosphere[SOURCE], atmosphere[GRADIENT]
     sin, cos = angles[2], angles[3]
     for row in range(N_ROWS):

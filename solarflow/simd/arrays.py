@@ -37,32 +37,46 @@ def _wrap(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) ->
     return array._getvalue()
 
 
-@intrinsic
-def lanes(_: Any, array: Any) -> Any:
-    """View a `lane_array` as an array of lanes, without its last axis."""
-    if (array.dtype, array.layout) != (types.float32, "C"):
+@intrinsic(prefer_literal=True)
+def lanes(_: Any, array: Any, *trailing: Any) -> Any:
+    """View a `lane_array` as an array of lanes, without its last axis.
+
+    Stating the lengths of the `trailing` axes, which must be right, makes their strides constants.
+    """
+    if (array.dtype, array.layout) != (types.float32, "C") or (lengths := _literals(trailing)) is None:
         return None
     kind = types.Array(REAL, array.ndim - 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source = context.make_array(array)(context, builder, values[0])
-        return _wrap(context, builder, kind, source.data, cgutils.unpack_tuple(builder, source.shape)[:-1])
+        leading = cgutils.unpack_tuple(builder, source.shape)[: kind.ndim - len(lengths)]
+        return _wrap(context, builder, kind, source.data, leading + [cgutils.intp_t(n) for n in lengths])
 
-    return kind(array), generate
+    return kind(array, types.StarArgTuple.from_types(trailing)), generate
+
+
+@intrinsic
+def index(_: Any, number: Any) -> Any:
+    """An index that is known not to be negative, which spares the access numba's test for that."""
+
+    return types.uintp(types.intp), lambda context, builder, signature, values: values[0]
+
+
+def _literals(shape: Any) -> list[int] | None:
+    known = all(isinstance(length, types.IntegerLiteral) for length in shape)
+    return [length.literal_value for length in shape] if known else None
 
 
 def _on_stack(dtype: Any) -> Any:
     @intrinsic(prefer_literal=True)
     def allocate(_: Any, *shape: Any) -> Any:
-        if not all(isinstance(length, types.IntegerLiteral) for length in shape):
+        if (lengths := _literals(shape)) is None:
             return None
-        lengths = [length.literal_value for length in shape]
         kind = types.Array(dtype, len(lengths), "C")
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             data = cgutils.alloca_once(builder, context.get_data_type(dtype), size=math.prod(lengths))
-            constants = [context.get_constant(types.intp, length) for length in lengths]
-            return _wrap(context, builder, kind, data, constants)
+            return _wrap(context, builder, kind, data, [cgutils.intp_t(n) for n in lengths])
 
         return kind(types.StarArgTuple.from_types(shape)), generate
 
