@@ -23,7 +23,9 @@ Fixed = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=VALUE", help="Hold a parameter, as in filling_factor=1. Repeatable."),
 ]
-Weights = Annotated[str | None, typer.Option(metavar="I,Q,U,V", help="Weights of the residuals. By default I counts least.")]
+Weights = Annotated[
+    str | None, typer.Option(metavar="I,Q,U,V", help="Weights of the residuals. By default I counts least.")
+]
 
 
 def numbers(text: str | None, option: str) -> Any:

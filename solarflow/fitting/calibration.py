@@ -16,8 +16,8 @@ from solarflow.variables import N_PLAIN, PLAIN_MODEL, SPEED_OF_LIGHT
 QUIET_POLARIZATION = 0.01
 #: The kernel's own accuracy, as a share of the continuum. No noise estimate is lower.
 _NOISE_FLOOR = 5e-5
-#: Further from every line than this (Å at the reference wavelength), a profile has little curvature.
-_SMOOTH = 0.3
+#: Further from every line than this, in km/s, a profile has little curvature.
+_SMOOTH = 14.0
 
 
 class Calibration(NamedTuple):
@@ -53,7 +53,7 @@ def calibrate(
     quiet = lit & (found.peak < threshold)
     if quiet.sum() < least:
         return Calibration(float(np.percentile(found.continuum[lit], 90)), noise, None, 0)
-    profile = np.mean(sample[quiet, 0], axis=0, dtype=np.float64)
+    profile = np.where(instrument.mask, np.nan, sample[quiet, 0].astype(np.float64)).mean(axis=0)
     return Calibration(float(profile[instrument.continuum_samples].mean()), noise, profile, int(quiet.sum()))
 
 
@@ -72,7 +72,7 @@ def line_velocities(instrument: Instrument, profile: np.ndarray) -> np.ndarray:
 
 def _measure_noise(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:
     """From second differences in the continuum or, on a grid that has none, from a fit's residuals."""
-    smooth = (instrument.line_distance > _SMOOTH) & ~instrument.mask
+    smooth = (abs(instrument.line_offset) > _SMOOTH) & ~instrument.mask
     # Two samples apart: resampling in a pipeline correlates the noise of neighbours.
     x = instrument.wavelength
     even = abs(x[:-4] - 2 * x[2:-2] + x[4:]) < 0.02 * (x[4:] - x[:-4])

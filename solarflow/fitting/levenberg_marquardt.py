@@ -183,11 +183,11 @@ def _iterate(
     """Try ``work.atmosphere``, keep it where it is better, and replace it by the next trial."""
     trial, best, progress = lanes(work.atmosphere), lanes(state.best), lanes(state.progress)
     products, found = lanes(state.products), local(4, N_COLUMNS, N_COLUMNS)
-    accumulate(model, work, lanes(state.observed), 1 + limits.count, found)
+    accumulate(model, work, lanes(state.observed), 1 + limits.size, found)
     fall = products[0, 0] - (found[0, 0, 0] + found[1, 0, 0] + found[2, 0, 0] + found[3, 0, 0])
     first = progress[_ITERATIONS] < 1.0
     better = first | (fall > 0.0)
-    _keep(better, found, 1 + limits.count, state)
+    _keep(better, found, 1 + limits.size, state)
     for p in range(N_PARAMETERS):
         best[p] = where(better, trial[p], best[p])
 

@@ -16,6 +16,8 @@ _CHALLENGE = FROM_GUESS._replace(optimism=1.08)
 _MISFIT = 0.25
 #: A second descent into the same minimum is not worth finishing.
 _MARGIN = 0.995
+#: A descent from a sound start takes fewer iterations than this, for each free parameter.
+_PATIENCE = 1.2
 
 
 def fit_block(
@@ -36,7 +38,9 @@ def fit_block(
         else:
             search.attempt(pixels, start[pixels], stopping or FROM_NETWORK)
         if stopping is None:
-            search.restart(pixels, skip_classical=start is None)
+            if start is not None:
+                search.second_opinion(pixels)
+            search.restart(pixels)
             if not plain:
                 search.challenge(pixels)
     return fits
@@ -65,14 +69,21 @@ class _Search:
     def classical(self, pixels: np.ndarray) -> np.ndarray:
         return starts.classical(self.block.survey.guess[pixels], None if self.plain else self._contrast(pixels))
 
-    def restart(self, pixels: np.ndarray, skip_classical: bool) -> None:
+    def second_opinion(self, pixels: np.ndarray) -> None:
+        """Start classically too where the network's start was evidently far off, and the fit is above the noise."""
+        slow = self.fits.iterations[pixels] > _PATIENCE * self.limits.size
+        pixels = pixels[slow & (self.fits.chi2[pixels] > self.noise_level) | self._in_doubt(pixels)]
+        self.attempt(pixels, self.classical(pixels), _RESTART)
+
+    def restart(self, pixels: np.ndarray) -> None:
         """Start afresh where the fit has not converged, or is worse than the model's own faults explain."""
         pixels = pixels[self._in_doubt(pixels)]
         doubted = np.ones(len(pixels), bool)
-        for number, start in enumerate(starts.alternatives(self.classical(pixels))):
-            if doubted.any() and (number or not skip_classical):
-                self.attempt(pixels[doubted], start[doubted], _RESTART)
-                doubted = self._in_doubt(pixels)
+        for start in starts.alternatives(self.classical(pixels)):
+            if not doubted.any():
+                return
+            self.attempt(pixels[doubted], start[doubted], _RESTART)
+            doubted = self._in_doubt(pixels)
 
     def challenge(self, pixels: np.ndarray) -> None:
         """Probe the known rival minima of two-component fits that are above the noise."""

@@ -27,8 +27,7 @@ def classical(guess: np.ndarray, contrast: np.ndarray | None) -> np.ndarray:
 
 
 def alternatives(start: np.ndarray) -> Iterator[np.ndarray]:
-    """The classical start, then others far enough from it to end in other minima."""
-    yield start
+    """Starts far enough from the classical one to end in other minima."""
     for field, width, opacity, damping, turn in ((1.4, 0.6, 3, 2, 0), (0.6, 1.5, 0.4, 0.6, 90)):
         other = start.copy()
         other[:, [FIELD, WIDTH, OPACITY, DAMPING]] *= field, width, opacity, damping

@@ -41,13 +41,13 @@ class Constraints(NamedTuple):
     floor: np.ndarray
     ceiling: np.ndarray
     #: The number of leading parameters that the fit considers.
-    count: int
+    size: int
 
 
 @routine
 def propose(products: Lanes, best: Lanes, damping: Lanes, limits: Constraints, trial: Lanes) -> Lanes:
     """Put the next atmosphere to try in `trial`, and return the fall in χ² that it should bring."""
-    n = limits.count
+    n = limits.size
     reach, scale, diagonal = local(N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
     step, factor = local(N_PARAMETERS), local(N_PARAMETERS, N_PARAMETERS)
     _reach(best, reach)

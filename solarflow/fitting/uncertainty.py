@@ -34,7 +34,7 @@ def estimate_errors(
     Weights make H⁻¹ alone wrong. A Stokes parameter's variance is that of its noise or of its
     residuals, whichever is larger, so errors grow where the model fits badly.
     """
-    n = limits.count
+    n = limits.size
     variance, middle = local(4), local(N_COLUMNS, N_COLUMNS)
     least = broadcast(np.inf)
     # One standard deviation above the mean, so that chance seldom passes for misfit.

@@ -73,7 +73,7 @@ class _Cube:
         times, xs = (np.atleast_1d(np.arange(self.shape[axis])[key[axis]]) for axis in (0, 2))
         out = np.empty((len(times), self.shape[1], len(xs), *self.shape[3:]), self.dtype)
         for i, j in np.ndindex(len(times), len(xs)):
-            slit = self.columns.get((times[i], xs[j]))
+            slit = self.columns.get((int(times[i]), int(xs[j])))
             out[i, :, j] = np.nan if slit is None else read_counts(slit)
         time, x = (slice(None) if isinstance(key[axis], slice) else 0 for axis in (0, 2))
         return out[time, key[1], x, key[3], key[4]]

@@ -1,5 +1,6 @@
 """One Hinode SOT/SP Level-1 file: the spectra of one slit position."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ _BIT_SHIFTS = {0: (1, 1, 1, 1), 1: (2, 1, 1, 1), 2: (2, 1, 1, 2), 3: (2, 2, 2, 2
 #: Stored counts within this of zero can be noise in a dark spectrum.
 _DARK = 2000
 _MAX_INDEX, _MAX_ROWS, _MAX_SAMPLES = 8191, 4096, 1024
+# Python's warning filters are global, and threads that change them at once leave them changed.
+_WARNINGS_LOCK = threading.Lock()
 
 
 class Slit(NamedTuple):
@@ -75,6 +78,7 @@ def _primary(path: Path) -> Iterator[Any]:
     try:
         # Real files end in a non-standard extension, and truncation is raised as an error here.
         with (
+            _WARNINGS_LOCK,
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
             path.open("rb") as file,
             fits.open(file, memmap=False) as hdus,

@@ -12,7 +12,7 @@ import xarray as xr
 from solarflow import __version__
 from solarflow.errors import SolarflowError
 from solarflow.physics.instrument import Instrument
-from solarflow.variables import PARAMETERS, STOKES, Status
+from solarflow.variables import PARAMETERS, SPEED_OF_LIGHT, STOKES, Status
 
 FORMAT_VERSION = 1
 OBSERVATION, ATMOSPHERE = "observation", "atmosphere"
@@ -76,17 +76,13 @@ def calibration_coords(
     instrument: Instrument, noise: Any, quiet_profile: Any, velocity_zero: Any, units: str
 ) -> dict[str, Any]:
     """Calibrations, as coordinates so that cutting and masking a Dataset leave them as they are."""
-    rest = [line.wavelength for line in instrument.lines]
-    coords = {
-        **spectral_coords(instrument.wavelength),
-        "noise": ("stokes", noise, {"units": units, "long_name": "standard deviation of the noise"}),
-        "line": ("line", rest, {"units": "Å", "long_name": "rest wavelength"}),
-        "velocity_zero": (
-            "line",
-            velocity_zero,
-            {"units": "km/s", "long_name": "velocity that counts as zero"},
-        ),
-    }
+    coords = spectral_coords(instrument.wavelength)
+    coords["noise"] = ("stokes", noise, {"units": units, "long_name": "standard deviation of the noise"})
+    if np.any(velocity_zero):
+        # Along the wavelengths, not on an axis of lines, which selecting the profiles would drop.
+        rest = np.array([line.wavelength for line in instrument.lines])
+        centers = (rest * (1 + velocity_zero / SPEED_OF_LIGHT))[instrument.nearest_line]
+        coords["line_center"] = ("wavelength", centers, {"units": "Å", "long_name": "nearest line at zero velocity"})
     if quiet_profile is not None:
         coords["quiet_profile"] = (
             "wavelength",
@@ -123,16 +119,17 @@ def tile_shape(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
 def calibration_sample(profiles: xr.DataArray, pixels: int) -> xr.DataArray:
     """About this many pixels, in patches spread evenly over the map, whatever its chunks.
 
-    Patches, not a lattice, so that the number of chunks read does not grow with the map.
+    A few patches, not a lattice: the chunks that they touch wait in memory for the calibration.
     """
     dims = sorted((dim for dim in profiles.dims if dim not in SPECTRAL_DIMS), key=lambda d: (profiles.sizes[d], str(d)))
-    chosen, patches = {}, 64
+    chosen, patches = {}, 16
     for done, dim in enumerate(dims):
         length, share = profiles.sizes[dim], 1 / (len(dims) - done)
         count = min(length, max(round(pixels**share), 1))
         runs = min(count, max(round(patches**share), 1))
         if count < length:
-            starts = np.linspace(0, length, 2 * runs + 1)[1::2] - count // runs / 2
+            # Off centre, as chunk edges tend to lie at round fractions of the length.
+            starts = (np.arange(runs) + 0.4) * length / runs - 0.4 * (count // runs)
             chosen[dim] = np.unique((starts.astype(int)[:, None] + np.arange(count // runs)).clip(0, length - 1))
         pixels, patches = pixels // max(count, 1), patches // max(runs, 1)
     return profiles.isel(chosen).transpose(*dims, *SPECTRAL_DIMS)

@@ -30,7 +30,7 @@ def open_stokes(source: Source | Iterable[Source]) -> xr.Dataset:
     -------
     xarray.Dataset
         ``profiles([time,] y, x, stokes, wavelength)`` in units of the quiet-Sun continuum. The
-        coordinates ``noise``, ``quiet_profile`` and ``velocity_zero`` are measured on a fixed
+        coordinates ``noise``, ``quiet_profile`` and ``line_center`` are measured on a fixed
         sample of the whole scan, so a cut-out inverts as it does in the full map.
     """
     paths = find_inputs(source)

@@ -1,6 +1,7 @@
 """Zarr stores: opening them, laying them out, and replacing them safely."""
 
 import json
+import re
 import shutil
 import uuid
 import warnings
@@ -66,13 +67,13 @@ def create_store(dataset: xr.Dataset, path: Path) -> dict[str, Any]:
 
 def check_output(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse an output that would destroy anything but, with `overwrite`, an earlier store of ours."""
-    if "://" in str(path) or ":/" in str(path)[2:]:
+    if re.match(r"\w{2,}:/", str(path)):
         raise SolarflowError(f"The output must be a path on a file system, not {path}.")
     target = path.resolve()
     for source in inputs:
         if source.is_relative_to(target) or target.is_relative_to(source):
             raise OutputExistsError(f"The output {path} overlaps the input {source}. Choose another place.")
-    if not target.exists():
+    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
         return
     if not overwrite:
         raise OutputExistsError(f"{path} already exists. Choose another name, or pass --overwrite.")

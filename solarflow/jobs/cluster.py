@@ -1,11 +1,12 @@
 """The cluster that a command runs on."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security, rpc
 
 from solarflow.errors import SolarflowError
 
@@ -47,9 +48,17 @@ def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKER
 
 def _remote(address: str) -> Client:
     try:
+        # Client's own timeout ends once a port accepts, and then it waits for ever for a greeting.
+        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
         return Client(address, timeout=CONNECT_SECONDS)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
+    except Exception as error:
         raise SolarflowError(
-            f"No Dask scheduler answers at {address} ({error}). Check the address, or leave out "
-            "--scheduler to run on this machine."
+            f"No Dask scheduler answers at {address} ({str(error) or 'timed out'}). Check the address, or leave "
+            "out --scheduler to run on this machine."
         ) from error
+
+
+async def _greet(address: str) -> None:
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as server:
+        if (kind := (await server.identity())["type"]) != "Scheduler":
+            raise OSError(f"that is a {kind}")

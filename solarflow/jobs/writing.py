@@ -1,23 +1,28 @@
 """Computing a lazy Dataset into a Zarr store. Each task writes its own chunks and returns a count."""
 
 import math
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, Future, as_completed
 
 from solarflow.errors import SolarflowError
 from solarflow.io.layout import SPECTRAL_DIMS, tile_shape
 from solarflow.io.stores import create_store, replacing
 from solarflow.variables import Status
+
+#: Present in the store being written for as long as its job is alive.
+_MARKER = "zarr.json"
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,10 @@ def write_store(
     total, counts = math.prod(first.shape[:spatial]), Counter[str]()
     with replacing(path, overwrite) as scratch:
         arrays = create_store(dataset.assign_coords(dataset.coords.to_dataset().compute().coords), scratch)
-        writer = dask.delayed(_TileWriter(arrays, scratch, spatial), traverse=False)
+        destination = dask.delayed(_Destination(arrays, scratch, spatial), traverse=False)
         tiles = da.map_blocks(
             _write_tile,
-            writer,
+            destination,
             *(dataset[name].data for name in arrays),
             chunks=tuple((1,) * len(axis) for axis in first.data.chunks),
             meta=np.empty((0,) * first.ndim, object),
@@ -69,34 +74,51 @@ def write_store(
         futures = client.compute(tiles.to_delayed().ravel().tolist(), optimize_graph=False)
         try:
             on_progress(0, total)
-            for _, tile in as_completed(futures, with_results=True):
+            for future, tile in as_completed(futures, with_results=True, raise_errors=False):
+                if future.status != "finished":
+                    _fail(future)
                 counts.update(tile.item())
                 on_progress(counts["pixels"], total)
-        except KilledWorker as error:
-            raise SolarflowError(f"Workers kept dying on one tile, perhaps for want of memory: {error}") from error
-        finally:
+        except BaseException:
+            (scratch / _MARKER).unlink(missing_ok=True)
             client.cancel(futures)
+            raise
     return Summary(counts.pop("pixels"), time.perf_counter() - started, dict(counts))
 
 
+def _fail(future: Future) -> NoReturn:
+    if future.status != "error":
+        raise SolarflowError("The job was cancelled, or the scheduler went away. Nothing was written.")
+    error = future.exception()
+    if isinstance(error, SolarflowError):
+        raise error
+    raise SolarflowError(f"A tile failed, so nothing was written. {type(error).__name__}: {error}") from error
+
+
 @dataclass(frozen=True, eq=False)
-class _TileWriter:
+class _Destination:
     arrays: dict[str, Any]
     path: Path
     spatial: int
 
 
-def _write_tile(writer: _TileWriter, *blocks: np.ndarray, block_info: Any = None) -> np.ndarray:
+def _write_tile(store: _Destination, *blocks: np.ndarray, block_info: Any = None) -> np.ndarray:
     # A worker on another file system would otherwise create the folders there, and the tile would be lost.
-    if not (writer.path / "zarr.json").is_file():
-        raise SolarflowError(f"A worker cannot see {writer.path.parents[1]}. All workers must share that folder.")
+    if not (store.path / _MARKER).is_file():
+        raise SolarflowError(f"A worker cannot see {store.path.parents[1]}. All workers must share that folder.")
     region = tuple(slice(*ends) for ends in block_info[1]["array-location"])
-    counts = {"pixels": math.prod(blocks[0].shape[: writer.spatial])}
-    for (name, array), block in zip(writer.arrays.items(), blocks, strict=True):
-        array[region] = block
-        if name == "status":
-            counts["good"] = int(np.count_nonzero(block == 0))
-            counts |= {
-                name.lower(): int(np.count_nonzero(block & bit.value)) for name, bit in Status.__members__.items()
-            }
+    tile = dict(zip(store.arrays, blocks, strict=True))
+    try:
+        for name, block in tile.items():
+            store.arrays[name][region] = block
+    finally:
+        if not (store.path / _MARKER).is_file():  # the job was abandoned meanwhile, and writing has remade its folder
+            shutil.rmtree(store.path, ignore_errors=True)
+            with suppress(OSError):
+                store.path.parent.rmdir()
+    counts = {"pixels": math.prod(blocks[0].shape[: store.spatial])}
+    if "status" in tile:
+        counts["good"] = int(np.count_nonzero(tile["status"] == 0))
+        for name, flag in Status.__members__.items():
+            counts[name.lower()] = int(np.count_nonzero(tile["status"] & flag.value))
     return np.full((1,) * blocks[0].ndim, counts)

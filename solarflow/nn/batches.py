@@ -27,8 +27,8 @@ _SCAN_SIZE = 500
 _PROJECTION = Stopping(damping=3e-3, iterations=15, tolerance=0.2)
 _CLEAN_SHARE = 0.25
 _MAX_SAMPLES, _COMPONENTS = 512, 28
-#: The network sees samples this near a line, in Å at the reference wavelength.
-_REACH = 0.5
+#: The network sees samples this near a line, in km/s.
+_REACH = 23.8
 
 
 class Recipe(NamedTuple):
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
 def new_recipe(problem: Problem, seed: int) -> Recipe:
     """Choose the samples, and find the principal components of simulated profiles on them."""
     instrument = problem.instrument
-    samples = np.flatnonzero((instrument.line_distance < _REACH) & ~instrument.mask)
+    samples = np.flatnonzero((abs(instrument.line_offset) < _REACH) & ~instrument.mask)
     samples = samples[:: 1 + (len(samples) - 1) // _MAX_SAMPLES]
     identity = np.tile(np.eye(len(samples)), (4, 1, 1))
     spectra = make_batch(Recipe(problem, seed, samples, identity), 0, 5000).inputs[:, : 4 * len(samples)]
@@ -97,7 +97,9 @@ def make_batch(recipe: Recipe, number: int, size: int = BATCH_SIZE) -> Batch:
     return Batch(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
 
 
-def _simulate_scan(rng: np.random.Generator, base: Problem, count: int, distorted: bool) -> tuple[Problem, Block, np.ndarray]:
+def _simulate_scan(
+    rng: np.random.Generator, base: Problem, count: int, distorted: bool
+) -> tuple[Problem, Block, np.ndarray]:
     instrument, lines = base.instrument, len(base.instrument.lines)
     zero = rng.normal(0, 0.4) + rng.normal(0, 0.1, lines)
     # Real lines are not quite where, or quite as strong as, the model takes them to be.

@@ -135,13 +135,14 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         with safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["solarflow"])
             version, stated = int(header["format_version"]), header.get("hash")
-            model = Model(header["settings"], {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise SolarflowError(f"{path} is damaged, or is not a solarflow model file ({error}).") from error
     if version > FORMAT_VERSION:
         raise SolarflowError(
             f"{path} has model format {version}; this solarflow reads up to {FORMAT_VERSION}. Upgrade solarflow."
         )
+    model = Model(header.get("settings"), tensors)
     if model.hash != stated:
         raise SolarflowError(f"{path} is damaged: its contents do not match its checksum.")
     return model

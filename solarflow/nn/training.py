@@ -122,7 +122,7 @@ def _learn(
         for _ in range(_STEPS_PER_EPOCH):
             rows = rng.integers(min(written, capacity), size=_MINIBATCH)
             optimizer.zero_grad()
-            sum(_losses(network, Batch(*(array[rows] for array in replay)))).backward()
+            torch.add(*_losses(network, Batch(*(array[rows] for array in replay)))).backward()
             optimizer.step()
             schedule.step()
         with torch.no_grad():

@@ -14,8 +14,12 @@ from solarflow.variables import SPEED_OF_LIGHT, STOKES
 
 #: Wavelengths this close, in km/s, are the same sample: it allows for float32 and for rounded headers.
 _SAME_SAMPLE = 0.05
-#: Entries for one line in different line lists agree to this, in km/s.
-_SAME_LINE = 2.0
+#: A measured centre this near a rest wavelength, in km/s, can be that line's.
+_SAME_LINE = 6.0
+
+
+class OtherGridError(SolarflowError):
+    """A spectrum lacks wavelengths that the instrument has."""
 
 
 def wavelengths_of(array: xr.DataArray | xr.Dataset) -> np.ndarray | None:
@@ -77,7 +81,7 @@ def canonical(array: xr.DataArray, order: np.ndarray) -> xr.DataArray:
     A missing Stokes parameter repeats another; the caller gives it no weight.
     """
     labels = stokes_of(array)
-    picks = {"stokes": [labels.index(name) if name in labels else 0 for name in STOKES], "wavelength": order}
+    picks = {"stokes": np.array([labels.index(name) if name in labels else 0 for name in STOKES]), "wavelength": order}
     bare = xr.DataArray(array.variable.transpose(..., *SPECTRAL_DIMS))
     return bare.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(array.sizes[dim]))})
 
@@ -117,20 +121,19 @@ def on_grid(profile: Any, wavelength: np.ndarray) -> Any:
     if given is None:
         return profile
     if (samples := locate(wavelength, given)) is None:
-        raise SolarflowError("The quiet profile is on other wavelengths than the instrument. Pass one on its grid.")
+        raise OtherGridError("The quiet profile is on other wavelengths than the instrument. Pass one on its grid.")
     return profile[samples]
 
 
 def velocity_zero_for(dataset: xr.Dataset, instrument: Instrument) -> np.ndarray:
-    """A Dataset's zero point for each of the instrument's lines, or zeros if it has none."""
+    """A Dataset's zero point for each of the instrument's lines, in km/s, or zeros if it has none."""
     rest = np.array([line.wavelength for line in instrument.lines])
-    if "velocity_zero" not in dataset:
+    if "line_center" not in dataset:
         return np.zeros(len(rest))
-    if dataset["velocity_zero"].dims != ("line",):
-        raise SolarflowError("velocity_zero varies within this Dataset. Invert each scan by itself.")
-    zero, measured = dataset["velocity_zero"].values, dataset["line"].values
-    apart = (measured / rest[:, None] - 1) * SPEED_OF_LIGHT
-    nearest = abs(apart).argmin(axis=1)
-    # The observed centre is what was measured, so another rest wavelength changes the velocity.
-    difference = apart[np.arange(len(rest)), nearest]
-    return np.where(abs(difference) < _SAME_LINE, zero[nearest] + difference, zero.mean())
+    if dataset["line_center"].dims != ("wavelength",):
+        raise SolarflowError("This Dataset joins scans with different calibrations. Treat each scan by itself.")
+    apart = (np.unique(dataset["line_center"].values) / rest[:, None] - 1) * SPEED_OF_LIGHT
+    lines, nearest = np.arange(len(rest)), abs(apart).argmin(axis=1)
+    zero = apart[lines, nearest]
+    measured = (abs(zero) < _SAME_LINE) & (abs(apart).argmin(axis=0)[nearest] == lines)
+    return np.where(measured, zero, zero[measured].mean() if measured.any() else 0)

@@ -40,7 +40,7 @@ class Observation:
         if "I" not in alignment.stokes_of(given):
             raise SolarflowError("The profiles lack Stokes I, without which nothing can be inverted.")
         instrument = instrument_of(calibration.attrs, instrument)
-        return cls(given, alignment.instrument_for(given, instrument, "velocity_zero" in calibration), calibration)
+        return cls(given, alignment.instrument_for(given, instrument, "line_center" in calibration), calibration)
 
     @property
     def order(self) -> np.ndarray:
@@ -99,7 +99,8 @@ class Observation:
         counted = profile[~self.instrument.mask]
         if not (np.isfinite(counted) & (counted > 0)).all():
             raise SolarflowError("The quiet profile must be positive and finite at every unmasked wavelength.")
-        return profile[self.order]
+        # What is masked in the observation, such as a telluric line, is in its mean profile too.
+        return np.where(self.instrument.mask & (given is None), np.nan, profile)[self.order]
 
     def _spread(self, noise: xr.DataArray) -> xr.DataArray:
         """Broadcast over the Stokes parameters and, if it varies over any of the map, over all of it."""

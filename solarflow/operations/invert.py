@@ -9,7 +9,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.graph_manipulation import clone
 
 from solarflow.errors import SolarflowError
 from solarflow.fitting.problem import WEAK_POLARIZATION, Problem, checked_bounds
@@ -121,9 +120,11 @@ def invert(
 
     arrays = [observation.profiles, sigma] if isinstance(sigma, xr.DataArray) else [observation.profiles]
     shared_noise = sigma if isinstance(sigma, np.ndarray) else None
-    inverter = Inverter(problem, shared_noise, chosen, chosen and chosen.match(problem), method != "network", chi2)
+    match = None if chosen is None else chosen.match(problem)
+    inverter = Inverter(problem, shared_noise, chosen, match, method != "network", chi2)
     unknown = find_quiet or shared_noise is None
-    samples = [_sample(array) for array in arrays] if unknown or not problem.continuum else []
+    sampled = arrays if unknown or not problem.continuum else []
+    samples = [layout.calibration_sample(array, _SAMPLE_PIXELS).data for array in sampled]
     ready = prepared(Inverter.calibrated, inverter, find_quiet, *samples, lazy=bool(arrays[0].chunks))
     records = map_pixels(ready, [array.data for array in arrays], arrays[0].ndim - 2, RECORD, (), "invert")
 
@@ -153,20 +154,13 @@ def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLik
     return model
 
 
-def _sample(array: xr.DataArray) -> Any:
-    """The pixels to calibrate on. Lazily they are read for themselves: if the sample shared its tasks
-    with the tiles, those tiles would wait in memory until the calibration was done."""
-    data = layout.calibration_sample(array, _SAMPLE_PIXELS).data
-    return clone(data, seed="calibration") if isinstance(data, da.Array) else data
-
-
 def _coordinates(observation: Observation, problem: Problem, inverter: Any) -> dict[Any, Any]:
     """Those of the map, and the calibration that the fit used. `inverter` may be a Dask task."""
 
     def reported(values: Any, length: int) -> Any:
         return values if isinstance(values, np.ndarray) else da.from_delayed(values, (length,), float)
 
-    spectral, instrument = {*layout.SPECTRAL_DIMS, "line"}, problem.instrument
+    spectral, instrument = set(layout.SPECTRAL_DIMS), problem.instrument
     coords = {name: c.variable for name, c in observation.given.coords.items() if not spectral & set(c.dims)}
     quiet = reported(inverter.quiet_profile(), len(instrument.wavelength)) if problem.two_components else None
     units = observation.given.attrs.get("units", "1")

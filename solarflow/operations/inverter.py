@@ -11,6 +11,7 @@ from solarflow.fitting.report import report
 from solarflow.fitting.solver import fit_block
 from solarflow.fitting.triage import triage
 from solarflow.nn.model import Match, Model
+from solarflow.simd.arrays import read_only
 
 _EVALUATE_ONLY = Stopping(damping=1.0, iterations=1, tolerance=0.0)
 
@@ -28,7 +29,7 @@ class Inverter:
 
     def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
         problem = self.problem
-        profiles = np.require(profiles, np.float32, "CA")
+        profiles = read_only(profiles)
         block = triage(problem, profiles, np.asarray(self.noise)[None] if noise is None else noise)
         if self.model is None or self.match is None:
             return report(problem, block, fit_block(problem, block))
@@ -49,7 +50,7 @@ class Inverter:
             rows = np.ma.masked_invalid(np.moveaxis(known, -2, 0).reshape(4, -1))
             typical = np.ma.median(rows, axis=1).filled(np.nan)
         if sample is not None:
-            profiles = np.require(sample.reshape(-1, *sample.shape[-2:]), np.float32, "CA")
+            profiles = read_only(sample.reshape(-1, *sample.shape[-2:]))
             found = calibrate(problem.instrument, profiles, problem.used, typical)
             quiet = found.quiet_profile if find_quiet else problem.quiet_profile
             problem = replace(problem, continuum=float(np.nan_to_num(found.continuum)), quiet_profile=quiet)

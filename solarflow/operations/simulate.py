@@ -8,6 +8,7 @@ import xarray as xr
 from solarflow.errors import SolarflowError
 from solarflow.io import layout
 from solarflow.io.observation import calibrated_observation
+from solarflow.operations.alignment import velocity_zero_for
 from solarflow.physics.forward import ForwardModel
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.synthesis import forward_model, synthesize_profiles
@@ -58,7 +59,7 @@ def simulate_sunspot(size: int, seed: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
     maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(NAMES)}
     truth = xr.Dataset(maps, coords, {**attrs, **layout.identity(layout.ATMOSPHERE, instrument)})
     # On the scales that the calibration chose, as an inversion's results are.
-    truth["los_velocity"] -= float(obs["velocity_zero"].mean())
+    truth["los_velocity"] -= velocity_zero_for(obs, instrument).mean()
     truth["source_function"] /= obs.attrs["continuum_level"]
     truth["source_gradient"] /= obs.attrs["continuum_level"]
     return obs, truth

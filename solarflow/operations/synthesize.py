@@ -1,6 +1,7 @@
 """`synthesize`: maps of the atmosphere to Stokes profiles."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.layout import SPECTRAL_DIMS, instrument_of, spectral_coords
-from solarflow.operations.alignment import on_grid, velocity_zero_for
+from solarflow.operations.alignment import OtherGridError, on_grid, velocity_zero_for
 from solarflow.operations.blocks import map_pixels, prepared
 from solarflow.physics.forward import ForwardModel
 from solarflow.physics.instrument import Instrument
@@ -51,8 +52,10 @@ def synthesize(
     if missing := [p.name for p in PARAMETERS if p.name not in dataset and p.name not in PLAIN_MODEL]:
         raise SolarflowError(f"The atmosphere lacks {', '.join(missing)}.")
     maps = xr.broadcast(*(_in_our_units(dataset, parameter) for parameter in PARAMETERS))
-    quiet = dataset.get("quiet_profile") if quiet_profile is None else quiet_profile
-    quiet = None if quiet is None else on_grid(quiet, instrument.wavelength)
+    quiet = None if quiet_profile is None else on_grid(quiet_profile, instrument.wavelength)
+    if quiet is None and "quiet_profile" in dataset:
+        with suppress(OtherGridError):  # no matter, unless a filling factor turns out to be below 1
+            quiet = on_grid(dataset["quiet_profile"], instrument.wavelength)
 
     lazy = any(array.chunks for array in maps)
     stacked = (da if lazy else np).stack([array.data for array in maps], axis=-1)
@@ -81,7 +84,9 @@ class _Synthesizer:
         atmospheres = atmospheres.astype(np.float32)
         possible = (np.isfinite(atmospheres) & (atmospheres >= _LIMITS[0]) & (atmospheres <= _LIMITS[1])).all(axis=1)
         if not len(self.model.quiet) and (atmospheres[possible, FILLING] < 1).any():
-            raise SolarflowError("A filling factor below 1 needs a quiet_profile that is finite at every wavelength.")
+            raise SolarflowError(
+                "A filling factor below 1 needs a finite quiet_profile on the instrument's wavelengths."
+            )
         profiles = synthesize_profiles(self.model, atmospheres)
         profiles[~possible] = np.nan
         return profiles if self.unsort is None else profiles[..., self.unsort]

@@ -65,7 +65,9 @@ def train(
     for name, value, low, high in limits + [("a layer's width", width, 1, _MAX_WIDTH) for width in hidden]:
         if not isinstance(value, Integral) or not low <= value <= high:
             raise SolarflowError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
-    problem = Problem(instrument.rising(), checked_weights(weights), instrument.held(fixed), default_weights=weights is None)
+    problem = Problem(
+        instrument.rising(), checked_weights(weights), instrument.held(fixed), default_weights=weights is None
+    )
 
     from solarflow.nn.training import train_network  # torch takes seconds to import
 

@@ -11,12 +11,12 @@ from solarflow.errors import SolarflowError
 from solarflow.physics import response
 from solarflow.physics.lines import Line
 from solarflow.physics.units import to_array, to_number
-from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, parameter_index
+from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, parameter_index
 
 MAX_SAMPLES = 10_000
 MAX_LINES = 32
-#: A line is in view if a sample lies this near, in Å at the reference wavelength.
-_IN_VIEW = 0.25
+#: A line is in view if a sample lies this near, in km/s.
+_IN_VIEW = 12.0
 #: Fewer samples than this cannot separate a second component from the first.
 _SPECTROGRAPH_SAMPLES = 12
 
@@ -99,20 +99,25 @@ class Instrument:
     def lines_in_view(self) -> list[Line]:
         """The lines that unmasked samples cover."""
         used = self.wavelength[~self.mask]
-        reach = _IN_VIEW / REFERENCE_WAVELENGTH
+        reach = _IN_VIEW / SPEED_OF_LIGHT
         return [line for line in self.lines if (abs(used / line.wavelength - 1) < reach).any()]
 
-    @property
-    def line_distance(self) -> np.ndarray:
-        """Each sample's distance to the nearest line, in Å scaled to the reference wavelength."""
-        centers = np.array([line.wavelength for line in self.lines])
-        return abs(self.wavelength[:, None] / centers - 1).min(axis=1) * REFERENCE_WAVELENGTH
+    @cached_property
+    def nearest_line(self) -> np.ndarray:
+        """For each sample, the index of the nearest line."""
+        return abs(self.wavelength[:, None] - [line.wavelength for line in self.lines]).argmin(axis=1)
+
+    @cached_property
+    def line_offset(self) -> np.ndarray:
+        """Each sample's offset from the nearest line, in km/s."""
+        rest = np.array([line.wavelength for line in self.lines])
+        return (self.wavelength / rest[self.nearest_line] - 1) * SPEED_OF_LIGHT
 
     @cached_property
     def continuum_samples(self) -> np.ndarray:
         """Indices of the quarter of the unmasked samples that lie furthest from any line."""
         unmasked = np.flatnonzero(~self.mask)
-        furthest = np.argsort(-self.line_distance[unmasked], kind="stable")
+        furthest = np.argsort(-abs(self.line_offset[unmasked]), kind="stable")
         return np.sort(unmasked[furthest[: (len(unmasked) + 3) // 4]])
 
     @cached_property
@@ -224,7 +229,7 @@ def _checked_table(given: Any, samples: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _checked_mask(given: Any, wavelength: np.ndarray) -> np.ndarray:
-    if given is None or len(given) == 0:
+    if given is None or not np.any(np.asarray(given, object)):
         return np.zeros(len(wavelength), bool)
     if np.ndim(given[0]) == 0 and np.asarray(given).dtype == bool and len(given) == len(wavelength):
         return np.array(given)

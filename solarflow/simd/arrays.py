@@ -93,6 +93,6 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
     Dask hands out both writable and read-only blocks, and numba would compile for each.
     """
-    view = np.require(array, np.float32, "CA").view()
+    view = np.require(array, np.float32, ["C", "A"]).view()
     view.flags.writeable = False
     return view

@@ -13,7 +13,6 @@ from solarflow.variables import (
     INCLINATION,
     OPACITY,
     SOURCE,
-    SPEED_OF_LIGHT,
     VELOCITY,
     WIDTH,
 )
@@ -42,11 +41,9 @@ def distorted_profiles(
     def scatter(sigma: float) -> np.ndarray:
         return (rng.normal(0, sigma, count) * severity).astype(np.float32)[:, None]
 
-    rest = np.array([line.wavelength for line in instrument.lines])
-    nearest = abs(instrument.wavelength[:, None] - rest).argmin(axis=1)
-    offset = (instrument.wavelength / rest[nearest] - 1) * SPEED_OF_LIGHT
+    offset = instrument.line_offset
     side = np.tanh((offset.astype(np.float32) - atmospheres[:, VELOCITY, None].astype(np.float32)) / 3)
-    depth = 1 + np.concatenate([scatter(0.03) for _ in rest], axis=1)[:, nearest]
+    depth = 1 + np.concatenate([scatter(0.03) for _ in instrument.lines], axis=1)[:, instrument.nearest_line]
     continuum = profiles[:, 0].max(axis=1, keepdims=True)
     profiles[:, 0] = continuum - (continuum - profiles[:, 0]) * depth * (1 + scatter(0.03) * side)
     profiles[:, 1:3] *= (depth * (1 + scatter(0.06) * side))[:, None]

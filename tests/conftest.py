@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real observations. Answers from other programs are in ``reference`` beside it."""
+    folder = Path(os.environ.get("SOLARFLOW_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no real data at {folder}; set SOLARFLOW_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(real_data):
+    return real_data.parent / "reference"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """An empty network cache, so that tests neither see nor touch the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("SOLARFLOW_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as running:
+        yield running

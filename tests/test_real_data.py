@@ -1,0 +1,68 @@
+"""Real Hinode slits, against pyMilne's best of 50 starts and against what is known of the Sun."""
+
+import numpy as np
+import pytest
+
+import solarflow as sf
+from solarflow import Status
+
+import slits
+from synthetic import PLAIN, mean_square
+
+
+@pytest.fixture(scope="module")
+def sunspot(real_data):
+    return sf.invert(sf.open_stokes(real_data / "hinode-sunspot")).compute()
+
+
+def test_the_plain_model_reaches_the_reference_minima(real_data):
+    obs, instrument, parameters, best = slits.real(real_data)
+    atm = sf.invert(obs, instrument, noise=slits.REFERENCE_NOISE, weights=[1, 1, 1, 1], fixed=PLAIN)
+    assert (mean_square(obs, sf.synthesize(atm), slits.REFERENCE_NOISE) < 1.02 * best).mean() >= 0.99
+    strong = parameters[:, 0] > 500
+    assert np.median(abs(atm.field_strength - parameters[:, 0])[strong]) < 2
+    assert np.median(abs(atm.inclination - parameters[:, 1])[strong]) < 0.2
+    assert np.median(abs(atm.azimuth - parameters[:, 2])[strong]) < 0.2
+
+
+@pytest.mark.parametrize(("folder", "noise"), [("hinode-sunspot", 1.15e-3), ("hinode-quiet", 2.8e-4)])
+def test_calibration(real_data, folder, noise):
+    obs = sf.open_stokes(real_data / folder)
+    assert obs.wavelength.values[[0, -1]] == pytest.approx([6300.884, 6303.276], abs=1e-3)
+    # The quoted noise is relative to a brighter continuum than the quiet Sun's mean.
+    np.testing.assert_allclose(obs.noise[1:], noise, rtol=0.2)
+    offsets = np.unique(obs.line_center) - [6301.5008, 6302.4932]
+    assert offsets.mean() == pytest.approx(0.0085, abs=0.002)
+    assert 0.002 < offsets[1] - offsets[0] < 0.006
+    assert obs.profiles.sel(stokes="I").min() > 0.05
+
+
+def test_the_umbra(sunspot):
+    umbra = sunspot.isel(y=slice(140, 176))
+    assert float(umbra.field_strength.median()) == pytest.approx(2300, abs=120)
+    assert umbra.filling_factor.min() > 0.9
+    assert (sunspot.status.sel(x=353) == Status.BAD_INPUT).all()
+    assert np.isfinite(sunspot.drop_sel(x=353).to_dataarray()).all()
+
+
+def test_plage_has_kilogauss_fields_in_part_of_the_pixel(sunspot):
+    for patch in (sunspot.sel(x=352, y=slice(271, 275)), sunspot.sel(x=354, y=slice(314, 319))):
+        assert 1000 < patch.field_strength.median() < 1700
+        assert patch.filling_factor.median() < 0.6
+
+
+def test_weak_pixels_are_clean(real_data, reference):
+    for path in sorted(real_data.glob("hinode-*/*.fits")):
+        atm = sf.invert(sf.open_stokes(path)).isel(x=0).compute()
+        weak = (atm.status.values & Status.WEAK_SIGNAL) > 0
+        plain = np.load(reference / f"fit_{path.stem}.npz")["parameters"]
+        assert weak.mean() > 0.3
+        assert atm.field_strength[weak].max() < 500
+        assert (atm.los_velocity - plain[:, 3])[weak].std() < 0.1
+        assert abs(atm.los_velocity[weak].mean()) < 0.15
+
+
+def test_both_starts_find_the_same_minima(real_data, sunspot):
+    classical = sf.invert(sf.open_stokes(real_data / "hinode-sunspot"), method="least-squares").compute()
+    ratio = (classical.chi2 / sunspot.chi2).drop_sel(x=353)
+    assert (abs(ratio - 1) < 0.02).mean() > 0.98
