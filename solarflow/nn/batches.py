@@ -66,13 +66,13 @@ def new_recipe(problem: Problem, seed: int) -> Recipe:
     return Recipe(problem, seed, samples, np.array(basis, np.float32))
 
 
-def make_batch(recipe: Recipe, number: int, size: int = BATCH_SIZE) -> Batch:
+def make_batch(recipe: Recipe, number: int, size: int = BATCH_SIZE, clean_share: float = _CLEAN_SHARE) -> Batch:
     """Batch `number` of a recipe. It is the same wherever it is made."""
     rng = np.random.default_rng([recipe.seed, number])
     projection = inference.pack(recipe.basis, [])
     parts = []
     for first in range(0, size, _SCAN_SIZE):
-        distorted = rng.random() > _CLEAN_SHARE
+        distorted = rng.random() >= clean_share
         problem, block, truth = _simulate_scan(rng, recipe.problem, min(_SCAN_SIZE, size - first), distorted)
         # The truth is a poor start for a fit that has lost its filling factor.
         lost = block.plain & (truth[:, FILLING] < 1)

@@ -130,6 +130,7 @@ def _learn(
         if not np.isfinite(curve[-1]):
             raise SolarflowError(f"Training diverged in epoch {len(curve)}. Try another seed.")
         on_epoch(len(curve), curve[-1])
+    _calibrate_errors(network, make_batch(recipe, epochs + 1, clean_share=1))
     return network, curve
 
 
@@ -140,9 +141,22 @@ def _losses(network: nn.Sequential, batch: Batch) -> tuple[torch.Tensor, torch.T
         outputs[:, :N_TARGETS], torch.from_numpy(batch.targets), reduction="none", beta=0.02
     )
 
+    excess = _excess(outputs, batch)
+    pinball = torch.maximum(_ONE_SIGMA * excess, (_ONE_SIGMA - 1) * excess)
+    return (misfit * torch.from_numpy(IMPORTANCE)).mean(), 0.3 * pinball.mean()
+
+
+def _excess(outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """The logarithm of each miss over its predicted error. Only the errors get a gradient from it."""
     frame = Frame(*batch.frame.T)
     miss = decode(outputs.detach().numpy(), frame)[0] - batch.plausible
     miss[:, AZIMUTH] = (miss[:, AZIMUTH] + 90) % 180 - 90
-    excess = torch.from_numpy(np.log(abs(miss) / error_units(frame) + 1e-2)) - outputs[:, N_TARGETS:]
-    pinball = torch.maximum(_ONE_SIGMA * excess, (_ONE_SIGMA - 1) * excess)
-    return (misfit * torch.from_numpy(IMPORTANCE)).mean(), 0.03 * pinball.mean()
+    return torch.from_numpy(np.log(abs(miss) / error_units(frame) + 1e-4)) - outputs[:, N_TARGETS:]
+
+
+@torch.no_grad()
+def _calibrate_errors(network: nn.Sequential, clean: Batch) -> None:
+    """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles."""
+    excess = _excess(network(torch.from_numpy(clean.inputs)), clean)
+    *_, bias = network.parameters()
+    bias[N_TARGETS:] += excess.quantile(_ONE_SIGMA, dim=0)
