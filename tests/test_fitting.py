@@ -91,6 +91,13 @@ def test_errors_of_all_eleven_parameters_cover_the_truth(method):
         assert coverage(atm, truth, name, measured) == pytest.approx(0.68, abs=0.04), name
 
 
+def test_errors_cover_the_truth_when_a_free_filling_factor_is_really_1():
+    truth = atmospheres(5000, seed=4)
+    atm = sf.invert(observe(truth, HINODE), HINODE)
+    for name in VECTOR_AND_FLOW:
+        assert coverage(atm, truth, name, truth.field_strength > 300) == pytest.approx(0.68, abs=0.04), name
+
+
 def test_errors_grow_where_the_model_fits_badly():
     truth = atmospheres(300).assign(field_strength=lambda atm: atm.field_strength * 0 + 1200)
     clean = observe(truth, SHARP)

@@ -51,6 +51,7 @@ def test_old_headers_give_the_same_wavelengths(tmp_path):
     old = sf.open_stokes(slits.write(tmp_path, COUNTS, CRVAL1=6302.0, CDELT1=-0.02213))
     np.testing.assert_allclose(old.wavelength, slits.GRID, atol=2e-4, rtol=0)
     assert abs(decoded(old)[:, :, 0] - COUNTS).max() < 0.6
+    assert (sf.synthesize(sf.invert(old), "hinode-sp") - old.profiles).sizes["wavelength"] == 112
 
 
 def test_columns_are_placed_by_index_and_gaps_flagged(scan):

@@ -17,7 +17,7 @@ from solarflow.nn.features import describe
 from solarflow.nn.registry import SHIPPED
 from solarflow.nn.training import export, perceptron
 
-from synthetic import HINODE, NOISE, PLAIN, SHARP, SIX_POINTS, at_noise_level, atmospheres, miss, observe
+from synthetic import HINODE, NOISE, PLAIN, SHARP, SIX_POINTS, at_noise_level, atmospheres, coverage, miss, observe
 
 SHIPPED_FILE = SHIPPED / "hinode-sp.safetensors"
 
@@ -63,8 +63,7 @@ def test_workers_make_the_same_network_as_a_thread(cluster):
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     options = {"epochs": 2, "hidden": (16,), "cache": False}
     alone = sf.train(SIX_POINTS, **options)
-    with Client(cluster) as client:
-        client.get_task_stream()
+    with Client(cluster):
         assert sf.train(SIX_POINTS, **options).hash == alone.hash
         assert "make_batch" in cluster.scheduler.task_prefixes
     assert sf.train(SIX_POINTS, seed=1, **options).hash != alone.hash
@@ -91,6 +90,13 @@ def test_the_shipped_network_alone_is_accurate_on_any_window(shift):
     for name, limit in {"field_strength": 15, "inclination": 1, "azimuth": 1.5, "los_velocity": 0.03}.items():
         assert np.median(miss(atm, truth, name)[strong]) < limit, name
     assert 1 < atm.chi2.median() < 3
+
+
+def test_the_shipped_network_knows_its_errors():
+    truth = atmospheres(5000)
+    atm = sf.invert(observe(truth, HINODE), HINODE, "network", noise=NOISE, fixed=PLAIN)
+    for name in ("field_strength", "inclination", "azimuth", "los_velocity"):
+        assert coverage(atm, truth, name, truth.field_strength > 300) == pytest.approx(0.68, abs=0.04), name
 
 
 def test_the_shipped_file_is_small():

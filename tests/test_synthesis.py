@@ -132,7 +132,7 @@ def test_units_of_the_atmosphere_are_honoured():
     other = atm.assign(
         field_strength=(atm.field_strength / 1e4).assign_attrs(units="T"),
         inclination=np.radians(atm.inclination).assign_attrs(units="rad"),
-        los_velocity=(atm.los_velocity * 1e3).assign_attrs(units="m/s"),
+        los_velocity=("pixel", atm.los_velocity.values * 1e3 * u.m / u.s),
     )
     np.testing.assert_allclose(sf.synthesize(other, SHARP), sf.synthesize(atm, SHARP), atol=1e-5)
     single = {name: float(atm[name][0]) for name in atm}

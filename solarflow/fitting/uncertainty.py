@@ -9,10 +9,10 @@ from solarflow.fitting.normal_equations import RIDGE, factorize, quadratic_form,
 from solarflow.fitting.step import Constraints
 from solarflow.physics.forward import N_COLUMNS
 from solarflow.simd.arrays import local
-from solarflow.simd.compiling import routine
+from solarflow.simd.compiling import inline, routine
 from solarflow.simd.functions import maximum, minimum
-from solarflow.simd.lanes import Lanes, broadcast, sqrt
-from solarflow.variables import GRADIENT, N_PARAMETERS, SOURCE
+from solarflow.simd.lanes import Lanes, broadcast, sqrt, where
+from solarflow.variables import FILLING, GRADIENT, N_PARAMETERS, SOURCE
 
 
 class NoiseModel(NamedTuple):
@@ -59,14 +59,27 @@ def estimate_errors(
         scale[p] = (limits.low[p] < limits.high[p]) * 1.0 / sqrt(products[1 + p, 1 + p] + prior)
         diagonal[p] = broadcast(1.0)
 
-    factor, column = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS)
+    factor, column, filling = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
     factorize(products, scale, diagonal, n, factor)
     for p in range(N_PARAMETERS):
         errors[p] = broadcast(0.0)
+    if n > FILLING:
+        _inverse_column(factor, scale, n, FILLING, filling)
     for p in range(n):
-        for k in range(n):
-            column[k] = broadcast(1.0 if k == p else 0.0)
-        substitute(factor, scale, n, column)
+        _inverse_column(factor, scale, n, p, column)
+        if n > FILLING and p != FILLING:
+            # A filling factor that rests at 1 cannot scatter, so the others do not scatter with it.
+            resting = (best[FILLING] >= 1.0) & (filling[FILLING] > 0.0)
+            share = where(resting, column[FILLING] / filling[FILLING], 0.0)
+            for k in range(n):
+                column[k] -= share * filling[k]
         # M ≥ least · H, which holds the result up where cancellation eats the quadratic form.
-        spread = maximum(quadratic_form(middle, column, n), least * column[p])
+        spread = maximum(quadratic_form(middle, column, n), least * abs(column[p]))
         errors[p] = minimum(sqrt(spread), ignorance[p])
+
+
+@inline
+def _inverse_column(factor: Lanes, scale: Lanes, n: int, p: int, out: Lanes) -> None:
+    for k in range(n):
+        out[k] = broadcast(1.0 if k == p else 0.0)
+    substitute(factor, scale, n, out)

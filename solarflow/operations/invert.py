@@ -150,7 +150,7 @@ def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLik
     elif method == "network":
         raise SolarflowError(f"No network fits {problem.instrument} with these free parameters. {advice}")
     else:
-        log.info("No network fits this instrument and these free parameters, so fits start classically. %s", advice)
+        log.warning("No network fits this instrument and these free parameters, so fits start classically. %s", advice)
     return model
 
 

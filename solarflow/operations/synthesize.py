@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -11,7 +11,7 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.layout import SPECTRAL_DIMS, instrument_of, spectral_coords
-from solarflow.operations.alignment import OtherGridError, on_grid, velocity_zero_for
+from solarflow.operations.alignment import OtherGridError, locate, on_grid, velocity_zero_for, wavelengths_of
 from solarflow.operations.blocks import map_pixels, prepared
 from solarflow.physics.forward import ForwardModel
 from solarflow.physics.instrument import Instrument
@@ -29,7 +29,7 @@ def synthesize(
     """The profiles that an instrument would observe. Dask in, Dask out.
 
     ``observed = α · response(S₀ e₀ + μS₁ K⁻¹e₀) + (1 − α) · shifted quiet profile``, the
-    Milne-Eddington solution of Landi Degl'Innocenti & Landolfi (2004), section 9.8.
+    Milne-Eddington solution of Landi Degl'Innocenti & Landolfi (2004).
 
     Parameters
     ----------
@@ -49,6 +49,7 @@ def synthesize(
     """
     dataset = atm if isinstance(atm, xr.Dataset) else _as_dataset(atm)
     instrument = instrument_of(dataset.attrs, instrument)
+    instrument = _on_recorded_grid(instrument, dataset)
     if missing := [p.name for p in PARAMETERS if p.name not in dataset and p.name not in PLAIN_MODEL]:
         raise SolarflowError(f"The atmosphere lacks {', '.join(missing)}.")
     maps = xr.broadcast(*(_in_our_units(dataset, parameter) for parameter in PARAMETERS))
@@ -92,6 +93,17 @@ class _Synthesizer:
         return profiles if self.unsort is None else profiles[..., self.unsort]
 
 
+def _on_recorded_grid(instrument: Instrument, dataset: xr.Dataset) -> Instrument:
+    """Take over a result's wavelengths if they differ from the instrument's by rounding alone.
+
+    xarray would otherwise drop those samples, silently, from ``fit - observation``.
+    """
+    recorded = wavelengths_of(dataset) if "wavelength" in dataset.indexes else None
+    if recorded is None or (samples := locate(instrument.wavelength, recorded)) is None:
+        return instrument
+    return replace(instrument, wavelength=recorded[samples])
+
+
 def _as_dataset(values: Mapping[str, Any]) -> xr.Dataset:
     if not isinstance(values, Mapping):
         raise SolarflowError(f"The atmosphere must be a Dataset or a dict, not {type(values).__name__}.")
@@ -105,8 +117,10 @@ def _as_dataset(values: Mapping[str, Any]) -> xr.Dataset:
 def _in_our_units(dataset: xr.Dataset, parameter: Parameter) -> xr.DataArray:
     if parameter.name not in dataset:
         return xr.DataArray(np.float32(PLAIN_MODEL[parameter.name]))
-    array = xr.DataArray(dataset[parameter.name].variable)
-    units = getattr(array.data, "unit", None) or dataset[parameter.name].attrs.get("units")
+    variable = dataset[parameter.name].variable
+    array, units = xr.DataArray(variable), variable.attrs.get("units")
+    if hasattr(variable.data, "unit"):
+        array, units = xr.DataArray(variable.data.value, dims=variable.dims), str(variable.data.unit)
     if not units or parameter.units in (None, "1"):
         return array
     factor = float(to_array(1, str(parameter.units), parameter.name, str(units)))

@@ -78,7 +78,7 @@ class Line:
     def zeeman_pattern(self, q: int) -> tuple[np.ndarray, np.ndarray]:
         """Splittings (Lorentz units, positive to the red) and strengths (sum 1) for M_u − M_l = q.
 
-        Landi Degl'Innocenti & Landolfi (2004), section 3.1. Components that coincide are merged.
+        Landi Degl'Innocenti & Landolfi (2004). Components that coincide are merged.
         """
         pattern: dict[float, float] = {}
         for m in np.arange(-self.j_lower, self.j_lower + 1):

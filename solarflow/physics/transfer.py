@@ -1,6 +1,6 @@
 """The Unno-Rachkovsky solution K⁻¹e₀ and its derivatives (kernel code).
 
-Symbols and signs are those of Landi Degl'Innocenti & Landolfi (2004), section 9.8. The work is done
+Symbols and signs are those of Landi Degl'Innocenti & Landolfi (2004). The work is done
 at zero azimuth, where η_U = ρ_U = 0; `forward` rotates the result.
 """
 

@@ -93,6 +93,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
     Dask hands out both writable and read-only blocks, and numba would compile for each.
     """
-    view = np.require(array, np.float32, ["C", "A"]).view()
+    with np.errstate(over="ignore"):  # an absurd value becomes infinite, and its pixel is flagged
+        view = np.require(array, np.float32, ["C", "A"]).view()
     view.flags.writeable = False
     return view
