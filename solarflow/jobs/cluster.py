@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, rpc
+from distributed.utils import silence_logging_cmgr
 
 from solarflow.errors import SolarflowError
 
@@ -25,7 +26,7 @@ def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKER
     if workers is not None and (scheduler or not 1 <= workers <= MAX_WORKERS):
         raise SolarflowError(f"--workers takes 1 to {MAX_WORKERS}, and only without --scheduler; got {workers}.")
     if scheduler:
-        with _remote(scheduler) as client:
+        with silence_logging_cmgr(logging.CRITICAL), _remote(scheduler) as client:
             if not client.nthreads():
                 log.warning("The scheduler has no workers yet. Waiting for some to join.")
             yield client
