@@ -30,10 +30,13 @@ def watch(*arguments, **environment):
     process = psutil.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment
     )
-    while process.poll() is None:
+    while True:
+        # Seldom, as looking takes time from the workers; their memory is steady from tile to tile.
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.5)
+            break
         with suppress(psutil.NoSuchProcess):
             peak = max([peak, *(child.memory_info().rss for child in process.children())])
-        time.sleep(0.05)
     printed = process.stdout.read()
     if process.returncode:
         sys.exit(printed)

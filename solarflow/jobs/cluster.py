@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, rpc
 from distributed.utils import silence_logging_cmgr
@@ -14,6 +15,13 @@ from solarflow.errors import SolarflowError
 CONNECT_SECONDS = 10
 MAX_WORKERS = 1024
 _LOOPBACK = "127.0.0.1"
+_EMBEDDED_CONFIG = {
+    # Dask makes glibc return freed memory at once, and each tile then faults its buffers in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 * 2**20,
+    # It samples for a dashboard that is not there.
+    "distributed.worker.profile.enabled": False,
+}
 log = logging.getLogger("solarflow")
 
 
@@ -34,6 +42,7 @@ def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKER
     # Whoever reaches a scheduler can run code on it, so nothing listens beyond loopback. The
     # scheduler serves HTTP even without a dashboard, on every interface unless told otherwise.
     with (
+        dask.config.set(_EMBEDDED_CONFIG),
         LocalCluster(
             n_workers=workers or max(min(CPU_COUNT, useful), 1),
             threads_per_worker=1,
