@@ -27,6 +27,7 @@ LINES = [sf.Line(6301.4995, 2, 2, 1.84, 1.5, -0.718), sf.Line(6302.4931, 1, 0, 2
 SHARP = sf.Instrument(synthetic.HINODE.wavelength, LINES)
 BLURRED = sf.Instrument(SHARP.wavelength, LINES, psf_fwhm=0.025)
 SIX_POINTS = sf.Instrument(synthetic.SIX_POINTS.wavelength, [sf.Line(6173.334, 1, 0, 2.5, 0, -2.88)])
+COVERED = ("field_strength", "inclination", "azimuth", "los_velocity")
 EQUAL = {"weights": [1, 1, 1, 1], "fixed": PLAIN}
 
 
@@ -57,8 +58,17 @@ def synthetic_rows(name, instrument, methods):
         if method == "network":
             quality = f"{rms(atm.field_strength - truth.field_strength):.0f} G rms from the truth"
         compare(f"`{method}`, {name}, synthetic", speed, quality, theirs)
-        names = ("field_strength", "inclination", "azimuth", "los_velocity")
-        covered[f"`{method}`, {name}"] = [coverage(atm, truth, name, truth.field_strength > 300) for name in names]
+        covered[f"`{method}`, {name}"] = [coverage(atm, truth, name, truth.field_strength > 300) for name in COVERED]
+    return covered
+
+
+def full_model_coverage():
+    truth, quiet = synthetic.partly_filled(20_000, SEED), synthetic.quiet_profile(synthetic.HINODE)
+    obs, covered = observe(truth, synthetic.HINODE, seed=SEED, quiet=quiet), {}
+    for method in ("refined", "network"):
+        atm = sf.invert(obs, synthetic.HINODE, method, noise=NOISE, quiet_profile=quiet)
+        among = (truth.field_strength > 300) & ((atm.status & sf.Status.WEAK_SIGNAL) == 0)
+        covered[f"`{method}`, full, not flagged weak"] = [coverage(atm, truth, name, among) for name in COVERED]
     return covered
 
 
@@ -130,6 +140,7 @@ def main():
     theirs = (peer.synthesize(as_rows(truth)[:20_000], SHARP), "") if peer.AVAILABLE else None
     compare("`synthesize`, 112 points", rate(lambda: sf.synthesize(truth, SHARP), PIXELS)[0], "", theirs)
 
+    covered |= full_model_coverage()
     header("Truth within one error, B > 300 G", "Field", "Inclination", "Azimuth", "Velocity")
     for work, shares in covered.items():
         row(work, *(f"{share:.1%}" for share in shares))

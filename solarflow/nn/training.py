@@ -16,7 +16,7 @@ from solarflow.nn.batches import BATCH_SIZE, Batch, Recipe, make_batch, new_reci
 from solarflow.nn.features import Frame
 from solarflow.nn.model import Model
 from solarflow.nn.targets import IMPORTANCE, N_OUTPUTS, N_TARGETS, decode, error_units
-from solarflow.variables import AZIMUTH
+from solarflow.variables import AZIMUTH, FIELD
 
 VALIDATION_SIZE = 500
 _MINIBATCH, _STEPS_PER_EPOCH, _LEARNING_RATE = 512, 150, 4e-3
@@ -130,7 +130,7 @@ def _learn(
         if not np.isfinite(curve[-1]):
             raise SolarflowError(f"Training diverged in epoch {len(curve)}. Try another seed.")
         on_epoch(len(curve), curve[-1])
-    _calibrate_errors(network, make_batch(recipe, epochs + 1, clean_share=1))
+    _calibrate_errors(network, recipe, epochs + 1)
     return network, curve
 
 
@@ -155,8 +155,15 @@ def _excess(outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
 
 
 @torch.no_grad()
-def _calibrate_errors(network: nn.Sequential, clean: Batch) -> None:
-    """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles."""
+def _calibrate_errors(network: nn.Sequential, recipe: Recipe, number: int) -> None:
+    """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles.
+
+    Weak fields are left out, as their errors are far from normal. One batch would hold too few
+    noise levels for better than 2% in the coverage.
+    """
+    clean = make_batch(recipe, number, 4 * BATCH_SIZE, clean_share=1)
+    field = clean.plausible[:, FIELD]
+    clean = Batch(*(array[field >= min(300, np.median(field))] for array in clean))
     excess = _excess(network(torch.from_numpy(clean.inputs)), clean)
     *_, bias = network.parameters()
     bias[N_TARGETS:] += excess.quantile(_ONE_SIGMA, dim=0)
