@@ -47,7 +47,7 @@ def test_form_does_not_matter(obs, expected, form):
     xr.testing.assert_equal(sf.invert(form(obs), HINODE).transpose("y", "x", ...), expected)
 
 
-@pytest.mark.parametrize("scale", [3e-8, 31000, 3e13])
+@pytest.mark.parametrize("scale", [2e-10, 31000, 5e14])
 def test_scale_does_not_matter(obs, expected, scale):
     atm = sf.invert(obs * scale, HINODE)
     for name in ("field_strength", "los_velocity"):
@@ -130,6 +130,7 @@ def test_results_describe_themselves(expected, tmp_path):
     ("change", "message"),
     [
         (lambda a: a.values, "DataArray"),
+        (lambda a: a * 1e-17, "Divide the profiles"),
         (lambda a: a.rename(wavelength="lam"), "dimensions"),
         (lambda a: a.assign_coords(wavelength=a.wavelength + 0.01), "not those of"),
         (lambda a: a.drop_vars("wavelength")[..., :100], "100 wavelengths"),

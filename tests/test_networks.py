@@ -93,7 +93,7 @@ def test_the_shipped_network_alone_is_accurate_on_any_window(shift):
 
 
 def test_the_shipped_network_knows_its_errors():
-    truth = atmospheres(5000)
+    truth = atmospheres(60_000)  # enough to measure a coverage to 0.3%
     atm = sf.invert(observe(truth, HINODE), HINODE, "network", noise=NOISE, fixed=PLAIN)
     for name in ("field_strength", "inclination", "azimuth", "los_velocity"):
         assert coverage(atm, truth, name, truth.field_strength > 300) == pytest.approx(0.68, abs=0.04), name

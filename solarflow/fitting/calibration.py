@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from solarflow.errors import SolarflowError
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.solver import FROM_GUESS, fit_block
 from solarflow.fitting.survey import survey
@@ -16,6 +17,8 @@ from solarflow.variables import N_PLAIN, PLAIN_MODEL, SPEED_OF_LIGHT
 QUIET_POLARIZATION = 0.01
 #: The kernel's own accuracy, as a share of the continuum. No noise estimate is lower.
 _NOISE_FLOOR = 5e-5
+#: Beyond this, the squares that a fit sums leave the range of float32.
+_CONTINUUM_RANGE = (1e-10, 1e15)
 #: Further from every line than this, in km/s, a profile has little curvature.
 _SMOOTH = 14.0
 
@@ -46,6 +49,11 @@ def calibrate(
         return Calibration(np.nan, np.full(4, np.nan) if noise is None else noise, None, 0)
     # A high percentile, so that a field of view that is mostly sky or spot still finds the disc.
     bright = np.percentile(found.continuum[found.physical], 99, method="lower")
+    if not _CONTINUUM_RANGE[0] <= bright <= _CONTINUUM_RANGE[1]:
+        raise SolarflowError(
+            f"The continuum is about {bright:.1g}; it must lie between {_CONTINUUM_RANGE[0]:g} and "
+            f"{_CONTINUUM_RANGE[1]:g}. Divide the profiles by a typical value."
+        )
     lit = found.physical & (found.continuum > 0.5 * bright)
     if noise is None:
         noise = np.maximum(_measure_noise(instrument, sample[lit], used, bright), _NOISE_FLOOR * bright)
