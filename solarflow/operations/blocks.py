@@ -57,9 +57,7 @@ def map_pixels(
 def field_of(records: Any, name: str) -> Any:
     """One field of a record array, as an array of its own."""
     if isinstance(records, da.Array):
-        return records.map_blocks(
-            _copy_field, name, meta=np.empty((0,) * records.ndim, records.dtype[name]), token=name
-        )
+        return records.map_blocks(_copy_field, name, meta=np.empty((0,) * records.ndim, records.dtype[name]))
     return _copy_field(records, name)
 
 
