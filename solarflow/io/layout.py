@@ -107,6 +107,11 @@ def map_attributes(profile_units: str) -> dict[str, dict[str, Any]]:
     return attributes
 
 
+def fill_value(name: Hashable) -> float:
+    """What an unwritten pixel of a variable reads in a store. Zarr's own default, 0, would pass for a result."""
+    return Status.NOT_PROCESSED.value if name == "status" else math.nan
+
+
 def tile_shape(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
     """Chunks of whole profiles for a map of this shape, filled from the first axis on."""
     room, tile = max(TILE_VALUES // (4 * samples), 1), []

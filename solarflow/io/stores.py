@@ -16,8 +16,7 @@ from zarr.codecs import BloscCodec
 from zarr.errors import ZarrUserWarning
 
 from solarflow.errors import OutputExistsError, SolarflowError
-from solarflow.io.layout import ATMOSPHERE, OBSERVATION, check_version
-from solarflow.variables import Status
+from solarflow.io.layout import ATMOSPHERE, OBSERVATION, check_version, fill_value
 
 # Noise hardly compresses, so the fastest codec costs the least in all.
 _CODEC = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
@@ -46,11 +45,9 @@ def open_observation(path: Path) -> xr.Dataset:
 def create_store(dataset: xr.Dataset, path: Path) -> dict[str, Any]:
     """Write all but the data variables' values, and return their arrays: one chunk for each Dask block."""
     encoding: dict[Any, dict[str, Any]] = {
-        name: {"chunks": variable.data.chunksize, "compressors": [_CODEC]}
+        name: {"chunks": variable.data.chunksize, "compressors": [_CODEC], "fill_value": fill_value(name)}
         for name, variable in dataset.data_vars.items()
     }
-    if "status" in encoding:
-        encoding["status"]["fill_value"] = Status.NOT_PROCESSED.value
     # Stand-ins of one block each, as xarray would build a graph of all the writes.
     template = dataset.assign(
         {name: xr.zeros_like(variable.variable).chunk(-1) for name, variable in dataset.data_vars.items()}

@@ -21,7 +21,7 @@ from solarflow.operations.inputs import Observation
 from solarflow.operations.inverter import Inverter
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.units import to_number
-from solarflow.variables import NAMES, Status
+from solarflow.variables import NAMES
 
 METHODS = ("refined", "network", "least-squares")
 _SAMPLE_PIXELS = 4096
@@ -134,7 +134,8 @@ def invert(
     maps = {name: (arrays[0].dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()}
     coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
     result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))
-    result["status"].encoding["fill_value"] = Status.NOT_PROCESSED.value
+    for name in maps:
+        result[name].encoding["fill_value"] = layout.fill_value(name)
     return result
 
 
