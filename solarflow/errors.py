@@ -11,3 +11,9 @@ class MissingInputError(SolarflowError, FileNotFoundError):
 
 class OutputExistsError(SolarflowError, FileExistsError):
     """An output path that may not be replaced."""
+
+
+def check_format(what: str, version: int, newest: int) -> None:
+    """Refuse a store or model file from a later release."""
+    if version > newest:
+        raise SolarflowError(f"{what} has format {version}; this solarflow reads up to {newest}. Upgrade solarflow.")

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow import __version__
-from solarflow.errors import SolarflowError
+from solarflow.errors import SolarflowError, check_format
 from solarflow.physics.instrument import Instrument
 from solarflow.variables import PARAMETERS, SPEED_OF_LIGHT, STOKES, Status
 
@@ -58,10 +58,7 @@ def instrument_of(attrs: Mapping[Hashable, Any], given: Instrument | str | None 
 
 def check_version(attrs: Mapping[Hashable, Any], what: str) -> None:
     """Refuse a format newer than this release's."""
-    if (version := attrs.get("solarflow_format_version", 0)) > FORMAT_VERSION:
-        raise SolarflowError(
-            f"{what} has format {version}; this solarflow reads up to {FORMAT_VERSION}. Upgrade solarflow."
-        )
+    check_format(what, attrs.get("solarflow_format_version", 0), FORMAT_VERSION)
 
 
 def spectral_coords(wavelength: np.ndarray) -> dict[str, Any]:
@@ -80,8 +77,7 @@ def calibration_coords(
     coords["noise"] = ("stokes", noise, {"units": units, "long_name": "standard deviation of the noise"})
     if np.any(velocity_zero):
         # Along the wavelengths, not on an axis of lines, which selecting the profiles would drop.
-        rest = np.array([line.wavelength for line in instrument.lines])
-        centers = (rest * (1 + velocity_zero / SPEED_OF_LIGHT))[instrument.nearest_line]
+        centers = (instrument.rest_wavelengths * (1 + velocity_zero / SPEED_OF_LIGHT))[instrument.nearest_line]
         coords["line_center"] = ("wavelength", centers, {"units": "Å", "long_name": "nearest line at zero velocity"})
     if quiet_profile is not None:
         coords["quiet_profile"] = (

@@ -39,7 +39,7 @@ def open_observation(path: Path) -> xr.Dataset:
         holds = "inversion results; open them with xarray.open_zarr" if kind == ATMOSPHERE else "something else"
         raise SolarflowError(f"{path} is not a solarflow store of Stokes profiles: it holds {holds}.")
     # Inherited encodings would bind a later write to this store's chunks and Zarr version.
-    return dataset.assign_coords(dataset.coords.to_dataset().compute().coords).drop_encoding()
+    return _with_loaded_coords(dataset).drop_encoding()
 
 
 def create_store(dataset: xr.Dataset, path: Path) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def create_store(dataset: xr.Dataset, path: Path) -> dict[str, Any]:
         for name, variable in dataset.data_vars.items()
     }
     # Stand-ins of one block each, as xarray would build a graph of all the writes.
-    template = dataset.assign(
+    template = _with_loaded_coords(dataset).assign(
         {name: xr.zeros_like(variable.variable).chunk(-1) for name, variable in dataset.data_vars.items()}
     )
     with warnings.catch_warnings():
@@ -98,6 +98,10 @@ def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
         if (scratch / "old").exists() and not target.exists():
             (scratch / "old").rename(target)
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _with_loaded_coords(dataset: xr.Dataset) -> xr.Dataset:
+    return dataset.assign_coords(dataset.coords.to_dataset().compute().coords)
 
 
 def _is_ours(path: Path) -> bool:

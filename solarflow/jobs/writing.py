@@ -62,7 +62,7 @@ def write_store(
     spatial = sum(dim not in SPECTRAL_DIMS for dim in first.dims)
     total, counts = math.prod(first.shape[:spatial]), Counter[str]()
     with replacing(path, overwrite) as scratch:
-        arrays = create_store(dataset.assign_coords(dataset.coords.to_dataset().compute().coords), scratch)
+        arrays = create_store(dataset, scratch)
         destination = dask.delayed(_Destination(arrays, scratch, spatial), traverse=False)
         tiles = da.map_blocks(
             _write_tile,

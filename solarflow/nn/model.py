@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from solarflow.errors import MissingInputError, OutputExistsError, SolarflowError
+from solarflow.errors import MissingInputError, OutputExistsError, SolarflowError, check_format
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.triage import Block
 from solarflow.nn import inference
@@ -99,8 +99,7 @@ class Model:
         wanted = own.wavelength[self.tensors["samples"]]
         samples = abs(other.wavelength - wanted[:, None]).argmin(axis=1)
         grid_shift = (other.wavelength[samples] / wanted - 1) * SPEED_OF_LIGHT
-        rest = np.array([[line.wavelength for line in instrument.lines] for instrument in (own, other)])
-        shifts = (rest[1] / rest[0] - 1) * SPEED_OF_LIGHT - grid_shift.mean()
+        shifts = (other.rest_wavelengths / own.rest_wavelengths - 1) * SPEED_OF_LIGHT - grid_shift.mean()
         if np.ptp(grid_shift) > 0.05 or abs(shifts).max() > _COMMON_SHIFT or np.ptp(shifts) > _RELATIVE_SHIFT:
             raise self._misfit(f"its wavelengths are not those of {other}")
         if other.mask[samples].any():
@@ -138,10 +137,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise SolarflowError(f"{path} is damaged, or is not a solarflow model file ({error}).") from error
-    if version > FORMAT_VERSION:
-        raise SolarflowError(
-            f"{path} has model format {version}; this solarflow reads up to {FORMAT_VERSION}. Upgrade solarflow."
-        )
+    check_format(str(path), version, FORMAT_VERSION)
     model = Model(header.get("settings"), tensors)
     if model.hash != stated:
         raise SolarflowError(f"{path} is damaged: its contents do not match its checksum.")

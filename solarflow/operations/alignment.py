@@ -127,7 +127,7 @@ def on_grid(profile: Any, wavelength: np.ndarray) -> Any:
 
 def velocity_zero_for(dataset: xr.Dataset, instrument: Instrument) -> np.ndarray:
     """A Dataset's zero point for each of the instrument's lines, in km/s, or zeros if it has none."""
-    rest = np.array([line.wavelength for line in instrument.lines])
+    rest = instrument.rest_wavelengths
     if "line_center" not in dataset:
         return np.zeros(len(rest))
     if dataset["line_center"].dims != ("wavelength",):

@@ -102,16 +102,20 @@ class Instrument:
         reach = _IN_VIEW / SPEED_OF_LIGHT
         return [line for line in self.lines if (abs(used / line.wavelength - 1) < reach).any()]
 
+    @property
+    def rest_wavelengths(self) -> np.ndarray:
+        """Those of the lines, in Å."""
+        return np.array([line.wavelength for line in self.lines])
+
     @cached_property
     def nearest_line(self) -> np.ndarray:
         """For each sample, the index of the nearest line."""
-        return abs(self.wavelength[:, None] - [line.wavelength for line in self.lines]).argmin(axis=1)
+        return abs(self.wavelength[:, None] - self.rest_wavelengths).argmin(axis=1)
 
     @cached_property
     def line_offset(self) -> np.ndarray:
         """Each sample's offset from the nearest line, in km/s."""
-        rest = np.array([line.wavelength for line in self.lines])
-        return (self.wavelength / rest[self.nearest_line] - 1) * SPEED_OF_LIGHT
+        return (self.wavelength / self.rest_wavelengths[self.nearest_line] - 1) * SPEED_OF_LIGHT
 
     @cached_property
     def continuum_samples(self) -> np.ndarray:

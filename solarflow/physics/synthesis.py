@@ -28,7 +28,7 @@ def forward_model(
     counts as at rest. The quiet profile may be NaN at masked samples.
     """
     grid, band, weights = instrument.response
-    rest = np.array([line.wavelength for line in instrument.lines])
+    rest = instrument.rest_wavelengths
     log_gf = np.array([line.log_gf for line in instrument.lines])
     components, groups, first = [], [], [0]
     for line in instrument.lines:
