@@ -56,6 +56,12 @@ def test_scale_does_not_matter(obs, expected, scale):
     assert float((atm.source_gradient / expected.source_gradient).median()) == pytest.approx(scale, rel=1e-4)
 
 
+def test_an_unlabelled_noise_array_follows_the_order_of_the_profiles(obs):
+    noise = xr.DataArray([4e-3, 1e-3, 3e-3, 2e-3], dims="stokes")
+    atm = sf.invert(obs.sel(stokes=list("VIUQ")), HINODE, noise=noise)
+    np.testing.assert_allclose(atm.noise, [1e-3, 2e-3, 3e-3, 4e-3])
+
+
 def test_one_pixel_and_none(obs):
     options = {"noise": NOISE, "fixed": PLAIN}
     whole = sf.invert(obs, HINODE, **options)

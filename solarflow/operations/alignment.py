@@ -93,8 +93,9 @@ def per_stokes(given: Any, labels: list[str], what: str) -> np.ndarray:
     values = to_array(given, "1", what)
     if values.ndim == 0:
         return np.full(4, values)
-    if isinstance(given, xr.DataArray) and given.dims == ("stokes",) and "stokes" in given.coords:
-        names = stokes_of(given)
+    if isinstance(given, xr.DataArray) and given.dims == ("stokes",):
+        # Without labels of its own it lines up with the profiles by position, as in xarray.
+        names = stokes_of(given) if "stokes" in given.coords else labels
     else:
         names = list(STOKES) if values.size == 4 else labels
     if values.shape != (len(names),) or not set(labels) <= set(names):
