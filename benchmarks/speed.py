@@ -15,7 +15,7 @@ from solarflow.fitting.problem import Problem
 from solarflow.fitting.solver import fit_block
 from solarflow.fitting.triage import triage
 from solarflow.operations.alignment import velocity_zero_for
-from solarflow.simulation.prior import draw_atmospheres
+from solarflow.simulation.atmospheres import draw_broadly
 
 import slits
 import synthetic
@@ -98,7 +98,7 @@ def best_of_many_starts(obs, atm, starts=30):
     block = triage(problem, obs.profiles.values, obs.noise.values[None, :, None])
     count, best = len(block.profiles), np.inf
     for _ in range(starts):
-        start = draw_atmospheres(rng, count)
+        start = draw_broadly(rng, count)
         start[:, 1:3] = block.survey.guess[:, 1:3] + rng.normal(0, 25, (count, 2))
         start[:, 7:9] = block.survey.guess[:, 7:9]
         start[:, 10] = rng.normal(0, 2.5, count)

@@ -1,5 +1,7 @@
 """Errors that name a mistake in the input; the command line prints them without a traceback."""
 
+from numbers import Integral
+
 
 class SolarflowError(ValueError):
     """Input that solarflow cannot use. The message says what arrived and what to do."""
@@ -17,3 +19,10 @@ def check_format(what: str, version: int, newest: int) -> None:
     """Refuse a store or model file from a later release."""
     if version > newest:
         raise SolarflowError(f"{what} has format {version}; this solarflow reads up to {newest}. Upgrade solarflow.")
+
+
+def whole_number(value: object, name: str, low: int, high: int) -> int:
+    """`value`, if it is a whole number in the range."""
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise SolarflowError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
+    return int(value)

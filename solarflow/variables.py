@@ -59,6 +59,8 @@ class Status(IntFlag):
     NOT_CONVERGED = 8
     AT_BOUND = 16
     NO_QUIET_SUN = 32
+    OUT_OF_TRAINING = 64
+    AZIMUTH_UNCONSTRAINED = 128
 
 
 def parameter_index(name: str) -> int:

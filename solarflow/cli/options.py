@@ -18,6 +18,8 @@ Scheduler = Annotated[
     typer.Option(metavar="ADDRESS", help="A running Dask scheduler. Default: a cluster on this machine."),
 ]
 Workers = Annotated[int | None, typer.Option(help="Worker processes on this machine. Default: one per core.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Leave the job running on the scheduler, and return.")]
+Device = Annotated[str, typer.Option(help="Where the network runs, such as cuda.")]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 Fixed = Annotated[
     list[str] | None,

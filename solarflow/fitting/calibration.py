@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from solarflow.errors import SolarflowError
 from solarflow.fitting.problem import Problem
@@ -11,6 +10,7 @@ from solarflow.fitting.solver import FROM_GUESS, fit_block
 from solarflow.fitting.survey import survey
 from solarflow.fitting.triage import DETECTED, triage
 from solarflow.physics.instrument import Instrument
+from solarflow.physics.symmetry import flank_differences, lowest
 from solarflow.variables import N_PLAIN, PLAIN_MODEL, SPEED_OF_LIGHT
 
 #: Peak polarization, as a share of the continuum, below which a pixel counts as quiet Sun.
@@ -67,15 +67,11 @@ def calibrate(
 
 def line_velocities(instrument: Instrument, profile: np.ndarray) -> np.ndarray:
     """The velocity, in km/s, of each line's centre of symmetry in a well-sampled intensity profile."""
-    spline = CubicSpline(instrument.wavelength, profile)
-    trials, half_line = np.arange(-5, 5, 0.002), np.linspace(0.25, 7, 28)
-    velocities = []
-    for line in instrument.lines:
-        red, blue = (
-            spline(line.wavelength * (1 + (trials[:, None] + side * half_line) / SPEED_OF_LIGHT)) for side in (1, -1)
-        )
-        velocities.append(trials[((red - blue) ** 2).sum(axis=1).argmin()])
-    return np.array(velocities)
+    trials = np.arange(-5, 5, 0.02)
+    offsets = (instrument.wavelength / instrument.rest_wavelengths[:, None] - 1) * SPEED_OF_LIGHT
+    known = ~instrument.mask
+    differences = np.array([flank_differences(offset[known], profile[known], trials) for offset in offsets])
+    return lowest((differences**2).sum(axis=2), trials)
 
 
 def _measure_noise(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:

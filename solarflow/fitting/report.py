@@ -36,6 +36,7 @@ def report(problem: Problem, block: Block, fits: Fits) -> np.ndarray:
     at_high[alone, FILLING] = at_low[alone, SHIFT] = at_high[alone, SHIFT] = False
     status = block.status | (at_low | at_high).any(axis=1) * np.uint16(Status.AT_BOUND)
     status |= ~fits.converged * np.uint16(Status.NOT_CONVERGED)
+    status |= np.uint16(Status.AZIMUTH_UNCONSTRAINED * (free[AZIMUTH] and not problem.used[1:3].any()))
 
     unknowns = np.where(block.plain, free[:FILLING].sum(), free.sum())
     records["chi2"] = fits.chi2 / (noise.chi2 * (1 - unknowns / noise.points))

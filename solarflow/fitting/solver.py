@@ -21,11 +21,16 @@ _PATIENCE = 1.2
 
 
 def fit_block(
-    problem: Problem, block: Block, start: np.ndarray | None = None, stopping: Stopping | None = None
+    problem: Problem,
+    block: Block,
+    start: np.ndarray | None = None,
+    stopping: Stopping | None = None,
+    distrusted: np.ndarray | None = None,
 ) -> Fits:
     """Fit every usable pixel, from (pixel, parameter) `start` or classically.
 
-    Given `stopping`, there is one such descent and no restart.
+    Given `stopping`, there is one such descent and no restart. Pixels whose start is `distrusted` are
+    started classically as well.
     """
     fits = new_fits(len(block.profiles))
     for plain in (True, False):
@@ -39,7 +44,7 @@ def fit_block(
             search.attempt(pixels, start[pixels], stopping or FROM_NETWORK)
         if stopping is None:
             if start is not None:
-                search.second_opinion(pixels)
+                search.second_opinion(pixels, False if distrusted is None else distrusted[pixels])
             search.restart(pixels)
             if not plain:
                 search.challenge(pixels)
@@ -69,10 +74,10 @@ class _Search:
     def classical(self, pixels: np.ndarray) -> np.ndarray:
         return starts.classical(self.block.survey.guess[pixels], None if self.plain else self._contrast(pixels))
 
-    def second_opinion(self, pixels: np.ndarray) -> None:
+    def second_opinion(self, pixels: np.ndarray, distrusted: np.ndarray | bool) -> None:
         """Start classically too where the network's start was evidently far off, and the fit is above the noise."""
         slow = self.fits.iterations[pixels] > _PATIENCE * self.limits.size
-        pixels = pixels[slow & (self.fits.chi2[pixels] > self.noise_level) | self._in_doubt(pixels)]
+        pixels = pixels[(slow | distrusted) & (self.fits.chi2[pixels] > self.noise_level) | self._in_doubt(pixels)]
         self.attempt(pixels, self.classical(pixels), _RESTART)
 
     def restart(self, pixels: np.ndarray) -> None:

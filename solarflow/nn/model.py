@@ -1,39 +1,23 @@
-"""A trained network, what it may be used for, and its file."""
+"""A trained network, and what it may be used for."""
 
-import hashlib
-import json
 import os
-import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
-from solarflow.errors import MissingInputError, OutputExistsError, SolarflowError, check_format
+from solarflow.errors import OutputExistsError, SolarflowError
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.triage import Block
-from solarflow.nn import inference
-from solarflow.nn.features import describe
-from solarflow.nn.targets import decode
+from solarflow.nn import files
+from solarflow.nn.paper.network import PaperNetwork
+from solarflow.nn.projected.network import GatedNetwork
+from solarflow.nn.recipe import Tensors
+from solarflow.nn.window import Match, Window, place
 from solarflow.physics.instrument import Instrument
-from solarflow.variables import PLAIN_MODEL, SPEED_OF_LIGHT, STOKES
-
-FORMAT_VERSION = 1
-MAX_FILE_BYTES = 256 * 2**20
-# What training covers: a shift of all lines on the grid, and of one against the others, in km/s.
-_COMMON_SHIFT, _RELATIVE_SHIFT = 1.0, 0.25
-
-
-class Match(NamedTuple):
-    """How an observation's grid relates to a network's."""
-
-    samples: np.ndarray  # the observation's index of each of the network's samples
-    line_shifts: np.ndarray  # km/s
+from solarflow.variables import PLAIN_MODEL, STOKES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,110 +27,81 @@ class Model:
     Attributes
     ----------
     settings
-        The instrument, fixed parameters, weights and training options, and the learning curve.
+        The instrument, with the parameters held fixed; the weights, prior and training options; and
+        the learning curve, as ``validation_loss``.
     tensors
         The weights, by name.
+    report
+        ``seconds`` that training took, and ``waited_seconds`` of them for batches.
     """
 
     settings: Mapping[str, Any]
-    tensors: Mapping[str, np.ndarray]
+    tensors: Tensors
+    report: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def instrument(self) -> Instrument:
         """The instrument that it was trained for."""
         return Instrument.from_dict(self.settings["instrument"])
 
+    @property
+    def strategy(self) -> str:
+        """How it was trained."""
+        return str(self.settings["strategy"])
+
     @cached_property
     def hash(self) -> str:
         """SHA-256 of the weights and settings."""
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode())
-        for name in sorted(self.tensors):
-            digest.update(f"{name}{self.tensors[name].shape}".encode() + self.tensors[name].tobytes())
-        return digest.hexdigest()
+        return files.digest(self.settings, self.tensors)
 
     @cached_property
-    def network(self) -> inference.Network:
-        """The weights, packed for the kernel."""
-        count = sum(name.endswith(".weight") for name in self.tensors)
-        layers = [(self.tensors[f"{n}.weight"], self.tensors[f"{n}.bias"]) for n in range(count)]
-        return inference.pack(self.tensors["basis"], layers)
+    def window(self) -> Window:
+        """The samples that it looks at."""
+        return Window(self.instrument, self.tensors["samples"])
+
+    @cached_property
+    def network(self) -> GatedNetwork | PaperNetwork:
+        """The weights, ready to run."""
+        return (GatedNetwork if self.strategy == "projected" else PaperNetwork)(self.window, self.tensors)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write one safetensors file. `overwrite` replaces a solarflow model, and nothing else."""
-        path = check_destination(path, overwrite)
-        header = {"format_version": FORMAT_VERSION, "hash": self.hash, "settings": self.settings}
-        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(save(dict(self.tensors), {"solarflow": json.dumps(header)}))
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        files.write(check_destination(path, overwrite), "model", self.settings, self.tensors, self.report)
 
     def match(self, problem: Problem) -> Match:
         """Place the network on a problem's grid, or raise an error that says why it does not fit."""
-        own, other = self.instrument, problem.instrument
-        fixed = self.settings["fixed"]
-        # Weak pixels have taught a network with a free filling factor the plain model as well.
-        if problem.fixed not in [fixed] + [{**fixed, **PLAIN_MODEL}] * ("filling_factor" not in fixed):
-            raise self._misfit(f"it holds {fixed or 'nothing'} fixed, and this fit holds {problem.fixed or 'nothing'}")
-        if (problem.used != (np.array(self.settings["weights"]) > 0)).any():
-            needed = ", ".join(name for name, w in zip(STOKES, self.settings["weights"], strict=True) if w)
-            raise self._misfit(f"it takes Stokes {needed}")
-        if not _same_atoms(own, other):
-            raise self._misfit(f"its lines are not those of {other}")
-
-        wanted = own.wavelength[self.tensors["samples"]]
-        samples = abs(other.wavelength - wanted[:, None]).argmin(axis=1)
-        grid_shift = (other.wavelength[samples] / wanted - 1) * SPEED_OF_LIGHT
-        shifts = (other.rest_wavelengths / own.rest_wavelengths - 1) * SPEED_OF_LIGHT - grid_shift.mean()
-        if np.ptp(grid_shift) > 0.05 or abs(shifts).max() > _COMMON_SHIFT or np.ptp(shifts) > _RELATIVE_SHIFT:
-            raise self._misfit(f"its wavelengths are not those of {other}")
-        if other.mask[samples].any():
-            raise self._misfit("it needs wavelengths that are masked")
-        if not _same_response(own.take(self.tensors["samples"]), other.take(samples)):
-            raise self._misfit(f"its spectral response is not that of {other}")
-        return Match(samples, shifts)
-
-    def predict(self, problem: Problem, block: Block, match: Match) -> tuple[np.ndarray, np.ndarray]:
-        """Parameters and errors, each (pixel, parameter)."""
-        frame, table = describe(problem, block, match.line_shifts)
-        return decode(inference.run(self.network, block.profiles, match.samples, problem.used, table), frame)
-
-    def _misfit(self, reason: str) -> SolarflowError:
-        return SolarflowError(
-            f"The model, trained for {self.instrument}, does not fit: {reason}. "
-            "Train one with solarflow.train, or leave the model out."
-        )
+        fixed, used = self.instrument.held(None), np.array(self.settings["weights"]) > 0
+        # Weak pixels have taught a projected network with a free filling factor the plain model as well.
+        serves_plain = self.strategy == "projected" and "filling_factor" not in fixed
+        try:
+            if problem.fixed not in [fixed] + [{**fixed, **PLAIN_MODEL}] * serves_plain:
+                raise SolarflowError(f"it holds {fixed or 'nothing'} fixed, and this fit {problem.fixed or 'nothing'}")
+            if (problem.used != used).any():
+                raise SolarflowError(f"it takes Stokes {', '.join(np.array(STOKES)[used])}")
+            return place(self.window, problem.instrument)
+        except SolarflowError as reason:
+            raise SolarflowError(
+                f"The model, trained for {self.instrument}, does not fit: {reason}. "
+                "Train one with solarflow.train, or leave the model out."
+            ) from None
 
     def __repr__(self) -> str:
-        return f"Model({self.hash[:12]}, {self.settings['strategy']}, for {self.instrument})"
+        return f"Model({self.hash[:12]}, {self.strategy}, for {self.instrument})"
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model file. It holds numbers and JSON only, so nothing in it is ever executed."""
-    path = Path(path)
-    if not path.is_file():
-        raise MissingInputError(f"There is no model file at {path}.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise SolarflowError(f"{path} is larger than a model file may be ({MAX_FILE_BYTES // 2**20} MiB).")
+    model = Model(*files.read(Path(path).expanduser(), "model"))
     try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads(file.metadata()["solarflow"])
-            version, stated = int(header["format_version"]), header.get("hash")
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise SolarflowError(f"{path} is damaged, or is not a solarflow model file ({error}).") from error
-    check_format(str(path), version, FORMAT_VERSION)
-    model = Model(header.get("settings"), tensors)
-    if model.hash != stated:
-        raise SolarflowError(f"{path} is damaged: its contents do not match its checksum.")
+        model.network  # noqa: B018
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise SolarflowError(f"{path} is damaged: it does not describe a whole network ({error}).") from error
     return model
 
 
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
     """Refuse a path where a model may not be saved."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.exists():
         if not overwrite:
             raise OutputExistsError(f"{path} already exists. Choose another name, or overwrite it (--overwrite).")
@@ -155,19 +110,3 @@ def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:
         except SolarflowError as error:
             raise OutputExistsError(f"{path} is not a solarflow model, so it will not be replaced.") from error
     return path
-
-
-def _same_atoms(one: Instrument, other: Instrument) -> bool:
-    """To within the differences between line lists."""
-
-    def table(instrument: Instrument) -> np.ndarray:
-        first = instrument.lines[0].log_gf
-        return np.array([[x.j_lower, x.j_upper, x.effective_lande, x.log_gf - first] for x in instrument.lines])
-
-    return len(one.lines) == len(other.lines) and bool((abs(table(one) - table(other)) <= [0, 0, 0.015, 0.05]).all())
-
-
-def _same_response(one: Instrument, other: Instrument) -> bool:
-    if one.psf or other.psf:
-        return one.to_dict()["psf"] == other.to_dict()["psf"]
-    return bool(np.isclose(one.psf_fwhm or 0, other.psf_fwhm or 0, rtol=0.05))

@@ -30,11 +30,11 @@ def find_model(problem: Problem) -> Model | None:
     """The network that fits the problem; of several in one folder, the one trained longest."""
     for folder in (SHIPPED, cache_folder()):
         loaded = (_load(path, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.safetensors")))
-        fitting = [model for model in loaded if model and _fits(model, problem)]
+        fitting = [model for model in loaded if model and model.strategy == "projected" and _fits(model, problem)]
         if fitting:
             return max(
                 fitting,
-                key=lambda model: (model.settings["epochs"], model.settings["fixed"] == problem.fixed),
+                key=lambda model: (len(model.settings["validation_loss"]), model.instrument.fixed == problem.fixed),
             )
     return None
 

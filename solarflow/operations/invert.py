@@ -42,6 +42,7 @@ def invert(
     weak_polarization: float = WEAK_POLARIZATION,
     quiet_sun_velocity: Any = 0.0,
     chi2: bool = False,
+    device: str = "cpu",
 ) -> xr.Dataset:
     """Fit a Milne-Eddington atmosphere to every pixel. Dask in, Dask out.
 
@@ -79,6 +80,8 @@ def invert(
         the convective blueshift of the 6302 pair at disc centre.
     chi2
         Whether ``method="network"`` should also synthesize its answer, to give ``chi2``.
+    device
+        Where the network runs, such as ``"cuda"``. The fit always runs on the CPU.
 
     Returns
     -------
@@ -117,11 +120,15 @@ def invert(
         problem.require_quiet_profile()
     sigma = observation.noise(noise, problem.used)
     chosen = _choose_model(problem, method, model)
+    if device != "cpu":
+        from solarflow.nn.training.devices import checked_device  # torch takes seconds to import
+
+        checked_device(device)
 
     arrays = [observation.profiles, sigma] if isinstance(sigma, xr.DataArray) else [observation.profiles]
     shared_noise = sigma if isinstance(sigma, np.ndarray) else None
     match = None if chosen is None else chosen.match(problem)
-    inverter = Inverter(problem, shared_noise, chosen, match, method != "network", chi2)
+    inverter = Inverter(problem, shared_noise, chosen, match, method != "network", chi2, device)
     unknown = find_quiet or shared_noise is None
     sampled = arrays if unknown or not problem.continuum else []
     samples = [layout.calibration_sample(array, _SAMPLE_PIXELS).data for array in sampled]
@@ -129,8 +136,11 @@ def invert(
     records = map_pixels(ready, [array.data for array in arrays], arrays[0].ndim - 2, RECORD, (), "invert")
 
     attributes = layout.map_attributes(observation.given.attrs.get("units", "1"))
-    if method == "network" and not chi2:
-        del attributes["chi2"]
+    if method == "network":  # only a fit gives these
+        absent = [name for name in attributes if name.endswith("_correlation")] + ["chi2"] * (not chi2)
+        attributes = {name: attrs for name, attrs in attributes.items() if name not in absent}
+    if not problem.used[1:3].any() and "azimuth" not in held:
+        attributes["azimuth"]["comment"] = "unconstrained: Stokes Q and U were not used"
     maps = {name: (arrays[0].dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()}
     coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
     result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))

@@ -10,8 +10,10 @@ from solarflow.fitting.problem import Problem
 from solarflow.fitting.report import report
 from solarflow.fitting.solver import fit_block
 from solarflow.fitting.triage import triage
-from solarflow.nn.model import Match, Model
+from solarflow.nn.model import Model
+from solarflow.nn.window import Match
 from solarflow.simd.arrays import read_only
+from solarflow.variables import Status
 
 _EVALUATE_ONLY = Stopping(damping=1.0, iterations=1, tolerance=0.0)
 
@@ -26,6 +28,7 @@ class Inverter:
     match: Match | None
     refine: bool
     chi2: bool
+    device: str
 
     def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
         problem = self.problem
@@ -33,9 +36,10 @@ class Inverter:
         block = triage(problem, profiles, np.asarray(self.noise)[None] if noise is None else noise)
         if self.model is None or self.match is None:
             return report(problem, block, fit_block(problem, block))
-        parameters, errors = self.model.predict(problem, block, self.match)
+        parameters, errors, unfamiliar = self.model.network.predict(problem, block, self.match, self.device)
         if self.refine:
-            return report(problem, block, fit_block(problem, block, parameters))
+            return report(problem, block, fit_block(problem, block, parameters, distrusted=unfamiliar))
+        block.status[unfamiliar] |= Status.OUT_OF_TRAINING.value
         count = len(profiles)
         chi2 = fit_block(problem, block, parameters, _EVALUATE_ONLY).chi2 if self.chi2 else np.zeros(count)
         return report(problem, block, Fits(parameters, errors, chi2, np.ones(count, bool), np.zeros(count)))

@@ -1,4 +1,4 @@
-"""A simulated Hinode scan of a sunspot, with the truth to judge an inversion by."""
+"""A simulated scan of a sunspot, with the truth to judge an inversion by."""
 
 import dask
 import dask.array as da
@@ -20,13 +20,17 @@ MIN_SIZE, MAX_SIZE = 32, 4096
 _NOISE, _SEVERITY, _SAMPLE_PIXELS = 1e-3, 0.5, 8192
 
 
-def simulate_sunspot(size: int, seed: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
-    """A lazy, calibrated observation of ``size × size`` distorted, noisy profiles, and its true maps."""
+def simulate_sunspot(size: int, seed: int = 0, instrument: Instrument | None = None) -> tuple[xr.Dataset, xr.Dataset]:
+    """A lazy, calibrated observation of ``size × size`` distorted, noisy profiles, and its true maps.
+
+    The instrument is Hinode SP unless one is given.
+    """
     if not MIN_SIZE <= size <= MAX_SIZE or seed < 0:
         raise SolarflowError(
             f"The size must be {MIN_SIZE} to {MAX_SIZE} and the seed not negative; got {size} and {seed}."
         )
-    instrument, atmosphere = Instrument.named("hinode-sp"), sunspot_atmosphere(size, seed)
+    instrument = (instrument or Instrument.named("hinode-sp")).rising()
+    atmosphere = sunspot_atmosphere(size, seed, instrument.stretch)
     rng = np.random.default_rng(seed)
     sampled = rng.permutation(atmosphere.reshape(-1, N_PARAMETERS))[:_SAMPLE_PIXELS]
     granules = sampled[(sampled[:, FIELD] < 100) & (sampled[:, FILLING] == 1)]
@@ -35,7 +39,9 @@ def simulate_sunspot(size: int, seed: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
     samples = len(instrument.wavelength)
     tile = layout.tile_shape((size, size), samples)
     # Made again on a worker, which is quicker than sending it there.
-    lazy = da.from_delayed(dask.delayed(sunspot_atmosphere, pure=True)(size, seed), atmosphere.shape, np.float32)
+    lazy = da.from_delayed(
+        dask.delayed(sunspot_atmosphere, pure=True)(size, seed, instrument.stretch), atmosphere.shape, np.float32
+    )
     data = da.map_blocks(
         _observe_tile,
         lazy.rechunk((*tile, -1))[..., None, :],
@@ -53,7 +59,9 @@ def simulate_sunspot(size: int, seed: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
         "pixel_size_y": scale,
     }
     counts = xr.DataArray(data, coords, ("y", "x", *layout.SPECTRAL_DIMS))
-    obs = calibrated_observation(counts, _observe(rng, instrument, model, sampled), instrument, np.zeros(2), attrs)
+    obs = calibrated_observation(
+        counts, _observe(rng, instrument, model, sampled), instrument, np.zeros(len(instrument.lines)), attrs
+    )
 
     described = layout.map_attributes("1")
     maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(NAMES)}

@@ -1,87 +1,123 @@
 """`train`: a network for an instrument."""
 
+import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from numbers import Integral
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from solarflow.errors import SolarflowError
-from solarflow.fitting.problem import Problem, checked_weights
-from solarflow.nn.model import Model
-from solarflow.nn.registry import keep
-from solarflow.physics.instrument import Instrument
+import xarray as xr
 
-EPOCHS = 150
-HIDDEN = (128, 128, 128)
-_MAX_EPOCHS, _MAX_LAYERS, _MAX_WIDTH, _MAX_PREFETCH = 100_000, 12, 2048, 16
+from solarflow import __version__
+from solarflow.errors import SolarflowError, whole_number
+from solarflow.fitting.problem import Problem, checked_weights
+from solarflow.nn import files
+from solarflow.nn.feed import Feed
+from solarflow.nn.model import Model
+from solarflow.nn.paper.inputs import paper_window
+from solarflow.nn.recipe import Recipe, Tensors
+from solarflow.nn.registry import cache_folder, keep
+from solarflow.nn.window import Window
+from solarflow.operations.inputs import Observation
+from solarflow.physics.instrument import Instrument
+from solarflow.physics.units import to_number
+from solarflow.simulation.prior import Prior
+
+_PAPER = {"epochs": 100, "width": None, "depth": None, "learning_rate": 4e-3}
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "projected": {"epochs": 150, "width": 96, "depth": 4, "learning_rate": 1e-2},
+    "direct": _PAPER,
+    "autoassociative": _PAPER,
+    "regularized": _PAPER,
+}
+_LIMITS = {"epochs": 100_000, "width": 512, "depth": 12}
+_MAX_PREFETCH = 16
 log = logging.getLogger("solarflow")
+
+OnEpoch = Callable[[int, float], None]
 
 
 def train(
-    instrument: Instrument,
+    instrument: Instrument | xr.Dataset | str,
     strategy: str = "projected",
     fixed: Mapping[str, Any] | None = None,
     seed: int = 0,
     *,
     weights: Any = None,
-    epochs: int = EPOCHS,
-    hidden: Sequence[int] = HIDDEN,
+    prior: Prior | None = None,
+    epochs: int | None = None,
+    width: int | None = None,
+    depth: int | None = None,
+    learning_rate: float | None = None,
+    device: str = "cpu",
     cache: bool = True,
-    on_epoch: Callable[[int, float], None] = lambda epoch, loss: None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    on_epoch: OnEpoch = lambda epoch, loss: None,
 ) -> Model:
     """Train a network on synthetic profiles, and keep it where `invert` will find it.
 
-    Each epoch brings a new batch of 15000 distorted profiles and their least-squares fits. The
-    workers of the active Dask client make them, or a thread if there is no client.
+    Each epoch brings a new batch of 15000 profiles, and 500 more to validate on. The workers of the
+    active Dask client make them, or a thread if there is no client.
 
     Parameters
     ----------
     instrument
-        The grid, lines and response to train for.
+        The grid, lines and response to train for: an `Instrument`, its name, or an observation.
     strategy
-        ``"projected"``: the targets are the least-squares fits of the distorted profiles.
+        ``"projected"`` learns the least-squares fit of distorted profiles. ``"direct"``,
+        ``"autoassociative"`` and ``"regularized"`` are those of Socas-Navarro (2005).
     fixed, weights
         As in the inversions that will use the network.
     seed
-        The same seed gives the same network with any number of workers.
-    epochs, hidden
-        The number of batches, and the width of each hidden layer.
+        The same seed gives the same network with any number of workers, interrupted or not.
+    prior
+        Where the atmospheres come from. By default `Prior.solar`.
+    epochs
+        The most batches to learn from; more give a better network. Training ends sooner if
+        validation stops improving. By default 150, or 100 for each of the paper's networks.
+    width, depth
+        Units in each block, and blocks: by default 96 and 4. The paper's perceptrons have four layers,
+        as wide as their input by default.
+    learning_rate
+        At its peak.
+    device
+        Where torch trains, such as ``"cuda"``.
     cache
-        Whether to keep the network in ``$SOLARFLOW_CACHE``.
+        Whether to keep a projected network, and until then its checkpoint, in ``$SOLARFLOW_CACHE``.
+    checkpoint
+        Another file to keep the training's state in. The same call resumes from it, and removes it
+        when done.
     on_epoch
         Called after each epoch with its number and the validation loss.
     """
-    if not isinstance(instrument, Instrument):
-        raise SolarflowError(f"train takes a solarflow.Instrument, not {type(instrument).__name__}.")
-    if strategy != "projected":
-        raise SolarflowError(f"Unknown strategy {strategy!r}. The strategies are: projected.")
-    limits = [
-        ("seed", seed, 0, 2**63 - 1),
-        ("epochs", epochs, 1, _MAX_EPOCHS),
-        ("layers", len(hidden), 1, _MAX_LAYERS),
-    ]
-    for name, value, low, high in limits + [("a layer's width", width, 1, _MAX_WIDTH) for width in hidden]:
-        if not isinstance(value, Integral) or not low <= value <= high:
-            raise SolarflowError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
-    problem = Problem(
-        instrument.rising(), checked_weights(weights), instrument.held(fixed), default_weights=weights is None
-    )
+    options = _checked_options(strategy, epochs=epochs, width=width, depth=depth, learning_rate=learning_rate)
+    if not isinstance(prior := prior or Prior.solar(), Prior):
+        raise SolarflowError(f"prior must be a solarflow.Prior, as from build_prior; got {type(prior).__name__}.")
+    problem = _problem(instrument, fixed, weights)
+    window = Window.around_lines(problem.instrument) if strategy == "projected" else paper_window(problem.instrument)
+    settings = {
+        "solarflow_version": __version__,
+        "instrument": problem.instrument.to_dict(),
+        "weights": problem.weights.tolist(),
+        "default_weights": problem.default_weights,
+        "prior": prior.to_dict(),
+        "strategy": strategy,
+        "seed": whole_number(seed, "seed", 0, 2**63 - 1),
+        **options,
+    }
+    if checkpoint is None and cache:
+        checkpoint = cache_folder() / "checkpoints" / files.digest(settings, {})[:16]
 
-    from solarflow.nn.training import train_network  # torch takes seconds to import
+    from solarflow.nn.training.strategies import train_tensors  # torch takes seconds to import
 
-    with _batch_makers() as (executor, prefetch):
-        model = train_network(
-            problem,
-            executor,
-            prefetch,
-            seed=int(seed),
-            epochs=int(epochs),
-            hidden=tuple(map(int, hidden)),
-            on_epoch=on_epoch,
-        )
-    if cache:
+    recipe = Recipe(problem, prior, settings["seed"], window, {})
+    model = run_training(train_tensors, recipe, settings, device, checkpoint, on_epoch)
+    if cache and strategy == "projected":
         try:
             log.info("Kept the network at %s", keep(model))
         except OSError as error:  # the trained network is worth more than the cache
@@ -89,18 +125,70 @@ def train(
     return model
 
 
+def run_training(
+    work: Callable[..., Tensors],
+    recipe: Recipe,
+    settings: Mapping[str, Any],
+    device: str,
+    checkpoint: str | os.PathLike[str] | None,
+    on_epoch: OnEpoch,
+) -> Model:
+    """``work(run, recipe, device)``, fed by the workers and timed."""
+    from solarflow.nn.training.devices import checked_device
+    from solarflow.nn.training.loop import Run
+
+    started, path = time.perf_counter(), None if checkpoint is None else Path(checkpoint).expanduser()
+    with _feed() as feed:
+        run = Run(json.loads(json.dumps(settings)), feed, path, on_epoch)
+        run.resume()
+        tensors = work(run, recipe, checked_device(device))
+    report = {"seconds": round(time.perf_counter() - started, 1), "waited_seconds": round(feed.waited, 1)}
+    log.info("Trained for %d epochs in %.0f s, of which %.0f s waiting for batches", run.epochs, *report.values())
+    if path:
+        path.unlink(missing_ok=True)
+    curves = [schedule.losses for schedule in run.schedules]
+    earlier = {"projector_validation_loss": curves[0]} if len(curves) > 1 else {}
+    return Model({**run.settings, **earlier, "validation_loss": curves[-1]}, tensors, report)
+
+
+def _checked_options(strategy: str, **given: Any) -> dict[str, Any]:
+    if strategy not in DEFAULTS:
+        raise SolarflowError(f"Unknown strategy {strategy!r}. The strategies are {', '.join(DEFAULTS)}.")
+    if strategy != "projected" and given["depth"] is not None:
+        raise SolarflowError("The paper's perceptrons always have four layers. Leave out depth.")
+    options = DEFAULTS[strategy] | {name: value for name, value in given.items() if value is not None}
+    for name, most in _LIMITS.items():
+        if options[name] is not None:
+            options[name] = whole_number(options[name], name, 1, most)
+    options["learning_rate"] = to_number(options["learning_rate"], "1", "learning_rate")
+    if options["learning_rate"] <= 0:
+        raise SolarflowError(f"learning_rate must be positive; got {options['learning_rate']:g}.")
+    return options
+
+
+def _problem(given: Any, fixed: Mapping[str, Any] | None, weights: Any) -> Problem:
+    if isinstance(given, xr.Dataset):
+        observation = Observation.of(given, None)
+        instrument, counted = observation.instrument, observation.weights(weights)
+    elif isinstance(given, Instrument | str):
+        instrument, counted = Instrument.named(given) if isinstance(given, str) else given, checked_weights(weights)
+    else:
+        raise SolarflowError(f"train takes a solarflow.Instrument or an observation, not {type(given).__name__}.")
+    held = instrument.held(fixed)
+    return Problem(replace(instrument.rising(), fixed=held), counted, held, default_weights=weights is None)
+
+
 @contextmanager
-def _batch_makers() -> Iterator[tuple[Executor, int]]:
-    """An executor, and how many batches to ask of it ahead of time."""
-    from distributed import default_client
+def _feed() -> Iterator[Feed]:
+    from distributed import get_client
 
     try:
-        client = default_client()
+        client = get_client()
     except ValueError:
         client = None
     if client is None:
         with ThreadPoolExecutor(1) as executor:
-            yield executor, 3
+            yield Feed(executor, 3)
     else:
         with client.get_executor(pure=False) as executor:
-            yield executor, min(2 + 2 * sum(client.nthreads().values()), _MAX_PREFETCH)
+            yield Feed(executor, min(2 + 2 * sum(client.nthreads().values()), _MAX_PREFETCH))

@@ -9,7 +9,7 @@ import numpy as np
 
 from solarflow.errors import SolarflowError
 from solarflow.physics import response
-from solarflow.physics.lines import Line
+from solarflow.physics.lines import TELLURIC_RANGES, Line
 from solarflow.physics.units import to_array, to_number
 from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, parameter_index
 
@@ -21,6 +21,8 @@ _IN_VIEW = 12.0
 _SPECTROGRAPH_SAMPLES = 12
 
 HINODE_DISPERSION = 0.021549  # Å per pixel
+#: Socas-Navarro (2005) binned each line of the Advanced Stokes Polarimeter's spectra into this many samples.
+BINS, _BIN_WIDTH = 10, 0.052
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +48,9 @@ class Instrument:
         and the filling factor (at 1) on a coarser one.
     name
         A label for messages and results.
+    drift
+        How far, in km/s, the observer's motion or the tuning may move all lines along the grid,
+        beyond the 1 km/s that every network allows for. Networks are trained for it.
 
     Examples
     --------
@@ -60,6 +65,7 @@ class Instrument:
     mask: Any = None
     fixed: Mapping[str, Any] | None = None
     name: str = "custom"
+    drift: Any = 0.0
 
     def __post_init__(self) -> None:
         wavelength = _checked_wavelength(self.wavelength)
@@ -71,6 +77,7 @@ class Instrument:
             "psf": None if self.psf is None else _checked_table(self.psf, len(wavelength)),
             "mask": _checked_mask(self.mask, wavelength),
             "fixed": _checked_fixed(default if self.fixed is None else self.fixed),
+            "drift": abs(to_number(self.drift, "km/s", "drift")),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -84,9 +91,13 @@ class Instrument:
 
     @classmethod
     def named(cls, name: str) -> "Instrument":
-        """A built-in instrument: ``"hinode-sp"``."""
+        """A built-in instrument: ``"hinode-sp"``, or ``"asp"`` for the binned grid of Socas-Navarro (2005)."""
+        if name.lower() == "asp":
+            edges = np.array([paper_bins(Line.named(line).wavelength) for line in ("6301", "6302")])
+            # The spectrograph's 27 mÅ, widened by a bin.
+            return cls((edges[:, 1:] + edges[:, :-1]).ravel() / 2, ["6301", "6302"], psf_fwhm=0.045, name="asp")
         if name.lower() != "hinode-sp":
-            raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: hinode-sp.")
+            raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: hinode-sp, asp.")
         wavelength = 6302.08 + (np.arange(112) - 55.5) * HINODE_DISPERSION
         return cls(wavelength, ["6301", "6302"], psf_fwhm=0.025, name="hinode-sp")
 
@@ -158,6 +169,7 @@ class Instrument:
             "psf": self.psf and [part.tolist() for part in self.psf],
             "mask": self.mask.tolist() if self.mask.any() else None,
             "fixed": self.fixed,
+            "drift": self.drift,
         }
 
     @classmethod
@@ -175,6 +187,16 @@ class Instrument:
             f"Instrument({self.name}: {len(self.wavelength)} samples from {self.wavelength.min():.3f} to "
             f"{self.wavelength.max():.3f} Å, lines at {self._line_list}, response {width})"
         )
+
+
+def paper_bins(rest: float) -> np.ndarray:
+    """The edges, in Å, of the bins around a line, moved by whole bins until they are clear of telluric lines."""
+    width = _BIN_WIDTH * rest / REFERENCE_WAVELENGTH
+    for step in (0, -1, 1):
+        edges = rest + width * (np.arange(BINS + 1) - BINS / 2 + step)
+        if not any(start < edges[-1] and edges[0] < stop for start, stop in TELLURIC_RANGES):
+            break
+    return edges
 
 
 def _checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:

@@ -11,6 +11,8 @@ from solarflow.errors import SolarflowError
 from solarflow.physics.units import to_number
 
 MAX_J = 20
+#: The telluric O₂ lines at 6302.0005 and 6302.7629 Å, out to where they are 1% deep in the FTS atlas.
+TELLURIC_RANGES = ((6301.94, 6302.06), (6302.705, 6302.82))
 
 
 @dataclass(frozen=True)

@@ -36,5 +36,5 @@ def inline(function: Function) -> Function:
 def _source_digest() -> str:
     package = Path(__file__).parents[1]
     sources = [package / "variables.py"]
-    sources += [path for path in sorted(package.glob("*/*.py")) if b"solarflow.simd" in path.read_bytes()]
+    sources += [path for path in sorted(package.glob("*/**/*.py")) if b"solarflow.simd" in path.read_bytes()]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]

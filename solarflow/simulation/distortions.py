@@ -5,7 +5,7 @@ import numpy as np
 from solarflow.physics.forward import ForwardModel
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.synthesis import synthesize_profiles
-from solarflow.simulation.prior import long_tailed
+from solarflow.simulation.atmospheres import long_tailed
 from solarflow.variables import (
     AZIMUTH,
     FIELD,
@@ -34,23 +34,32 @@ def distorted_profiles(
     grey stray light and, where it is dark, molecular blends.
     """
     count = len(atmospheres)
+
+    def scatter(sigma: float, mean: float = 0.0) -> np.ndarray:
+        return (rng.normal(mean, sigma, count) * severity).astype(np.float32)[:, None]
+
+    offset = instrument.line_offset.astype(np.float32) - atmospheres[:, VELOCITY, None].astype(np.float32)
+    side = np.tanh(offset / 3)
     profiles = synthesize_profiles(model, atmospheres)
-    share = (0.5 * rng.random(count) * severity.clip(max=1)).astype(np.float32)[:, None, None]
-    profiles += share * (synthesize_profiles(model, _companions(rng, atmospheres, severity)) - profiles)
-
-    def scatter(sigma: float) -> np.ndarray:
-        return (rng.normal(0, sigma, count) * severity).astype(np.float32)[:, None]
-
-    offset = instrument.line_offset
-    side = np.tanh((offset.astype(np.float32) - atmospheres[:, VELOCITY, None].astype(np.float32)) / 3)
+    change = synthesize_profiles(model, _companions(rng, atmospheres, severity)) - profiles
+    change *= (0.5 * rng.random(count) * severity.clip(max=1)).astype(np.float32)[:, None, None]
+    # Where the flow varies with height, the two lobes see the second component unequally.
+    change[:, 1:] *= (1 + np.tanh(scatter(0.5, 0.2)) * side)[:, None]
+    profiles += change
     depth = 1 + np.concatenate([scatter(0.03) for _ in instrument.lines], axis=1)[:, instrument.nearest_line]
     continuum = profiles[:, 0].max(axis=1, keepdims=True)
     profiles[:, 0] = continuum - (continuum - profiles[:, 0]) * depth * (1 + scatter(0.03) * side)
     profiles[:, 1:3] *= (depth * (1 + scatter(0.06) * side))[:, None]
-    profiles[:, 3] *= depth * (1 + scatter(0.08) * side)
+    profiles[:, 3] *= depth * (1 + scatter(0.07, -0.03) * side)
     profiles[:, 0] *= 1 - _blends(rng, instrument, continuum[:, 0], severity)
     profiles[:, 0] = np.maximum(profiles[:, 0] + abs(scatter(0.015)) * continuum, 0.03 * continuum)
     return profiles
+
+
+def scan_gain(rng: np.random.Generator, instrument: Instrument) -> np.ndarray:
+    """(sample,): what a whole scan shares and the model lacks, a tilted continuum and faint lines."""
+    tilt = rng.normal(0, 0.004) * np.interp(instrument.wavelength, instrument.wavelength[[0, -1]], [-1, 1])
+    return (1 + tilt - 0.004 * rng.random() * _forests(rng, instrument, 1)[0]).astype(np.float32)
 
 
 def add_noise(rng: np.random.Generator, profiles: np.ndarray, sigma: np.ndarray | float) -> np.ndarray:
@@ -63,9 +72,9 @@ def _companions(rng: np.random.Generator, atmospheres: np.ndarray, severity: np.
     count, other = len(atmospheres), atmospheres.copy()
     # Umbrae are nearly uniform within a pixel; penumbrae and network are not.
     mixed = severity * np.interp(atmospheres[:, SOURCE] + atmospheres[:, GRADIENT], [0.2, 0.7], [0.3, 1])
-    other[:, VELOCITY] += mixed * long_tailed(rng, 1.3, count)
+    other[:, VELOCITY] += mixed * (0.3 + long_tailed(rng, 1.3, count))
     for angle in (INCLINATION, AZIMUTH):
-        other[:, angle] += mixed * rng.normal(0, 18, count)
+        other[:, angle] += mixed * long_tailed(rng, 14, count)
     for index, sigma in ((FIELD, 0.3), (WIDTH, 0.3), (OPACITY, 0.5)):
         other[:, index] *= rng.lognormal(0, sigma, count) ** mixed
     return other
@@ -75,11 +84,17 @@ def _blends(
     rng: np.random.Generator, instrument: Instrument, continuum: np.ndarray, severity: np.ndarray
 ) -> np.ndarray:
     """(pixel, sample) depths: each pixel takes one of a few random forests of weak lines."""
-    wavelength, forests = instrument.wavelength, 32
+    forests = 32
+    strength = severity * rng.random(len(severity)) * np.interp(continuum, [0.1, 0.3, 0.6], [0.06, 0.025, 0.004])
+    chosen = _forests(rng, instrument, forests)[rng.integers(forests, size=len(severity))]
+    return np.minimum(strength.astype(np.float32)[:, None] * chosen, 0.5)
+
+
+def _forests(rng: np.random.Generator, instrument: Instrument, forests: int) -> np.ndarray:
+    """(forest, sample): lines of random place, width and depth, about 1 deep."""
+    wavelength = instrument.wavelength
     count = int(np.clip(_BLENDS_PER_ANGSTROM * np.ptp(wavelength) / instrument.stretch, 2, 30))
     centers = rng.choice(wavelength, (forests, count, 1)) + rng.normal(0, 0.02, (forests, count, 1))
     widths = rng.uniform(0.025, 0.06, centers.shape) * instrument.stretch
     depths = (rng.exponential(1, centers.shape) * np.exp(-(((wavelength - centers) / widths) ** 2))).sum(axis=1)
-    strength = severity * rng.random(len(severity)) * np.interp(continuum, [0.1, 0.3, 0.6], [0.06, 0.025, 0.004])
-    chosen = depths.astype(np.float32)[rng.integers(forests, size=len(severity))]
-    return np.minimum(strength.astype(np.float32)[:, None] * chosen, 0.5)
+    return depths.astype(np.float32)

@@ -1,97 +1,111 @@
-"""Random atmospheres that span the photosphere, from quiet Sun to 5 kG umbrae."""
+"""The distribution that training draws its atmospheres from."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.cluster.vq import kmeans, vq
 
-from solarflow.variables import (
-    AZIMUTH,
-    DAMPING,
-    FIELD,
-    FILLING,
-    GRADIENT,
-    INCLINATION,
-    N_PARAMETERS,
-    OPACITY,
-    SHIFT,
-    SOURCE,
-    VELOCITY,
-    WIDTH,
-)
+from solarflow.errors import SolarflowError
+from solarflow.simulation.atmospheres import draw_broadly
+from solarflow.variables import PARAMETERS, WIDTH
 
-_QUIET, _PLAGE, _SPOT, _ANY = range(4)
-_SHARES = (0.2, 0.25, 0.4, 0.15)
+DEFAULT_FILE = Path(__file__).with_name("solar_prior.json")
+LEAST_PIXELS = 100
+_CLUSTERS, _PIXELS_PER_CLUSTER = 16, 50
+#: Added to each cluster's spread, as a share of the whole's, so that values piled at a bound are spread out.
+_BLUR = 0.1
+_BOUNDS = np.array([parameter.bounds for parameter in PARAMETERS], float).T
 
 
-def draw_atmospheres(rng: np.random.Generator, count: int, stretch: float = 1.0) -> np.ndarray:
-    """(pixel, parameter), with the quiet-Sun continuum at 1. `stretch` scales the Doppler widths."""
-    kind = rng.choice(4, count, p=_SHARES)
-    spot = np.where(rng.random(count) < 0.85, rng.uniform(500, 3200, count), rng.uniform(3000, 5200, count))
-    field = np.choose(
-        kind,
-        [
-            log_uniform(rng, 10, 400, count),
-            rng.uniform(100, 1900, count),
-            spot,
-            4000 * rng.random(count) ** 2,
-        ],
-    )
-    dimming = np.interp(field * rng.lognormal(0, 0.2, count), [700, 1600, 2400, 4000], [1, 0.7, 0.25, 0.1])
-    continuum = np.choose(kind, [1, 1, dimming, rng.uniform(0.25, 1.2, count)]) * rng.lognormal(0, 0.1, count)
-    # In a spot the non-magnetic light is stray light, and outshines a dark element if there is much.
-    partial = np.where(
-        kind == _SPOT,
-        1 - 0.7 * continuum.clip(max=1) * rng.random(count) ** 1.5,
-        0.04 + 0.96 * rng.random(count) ** 1.5,
-    )
+@dataclass(frozen=True, eq=False, repr=False)
+class Prior:
+    """Atmospheres distributed like a set of inversion results, correlations included.
 
-    out = np.empty((count, N_PARAMETERS))
-    out[:, FIELD] = field
-    vertical = (kind == _PLAGE) & (field > 900) & (rng.random(count) < 0.6)
-    out[:, INCLINATION] = np.where(
-        vertical, rng.normal(0, 25, count) % 180, np.degrees(np.arccos(rng.uniform(-1, 1, count)))
-    )
-    out[:, AZIMUTH] = rng.uniform(0, 180, count)
-    out[:, VELOCITY] = long_tailed(rng, 1.2, count)
-    _draw_line_shapes(rng, continuum, stretch, out)
-    out[:, FILLING] = np.where(rng.random(count) < 0.2, 1, partial)
-    out[:, SHIFT] = long_tailed(rng, 0.9, count)
-    return out
+    Get one from `Prior.solar` or `solarflow.build_prior`. It is a mixture of Gaussians, in
+    coordinates where the parameters are nearly normal, with either polarity and any azimuth.
+
+    Attributes
+    ----------
+    widening
+        The share of draws that come instead from a broad distribution, which covers umbrae up to
+        5 kG and the extremes that real fits reach.
+    """
+
+    shares: np.ndarray  # (cluster,)
+    means: np.ndarray  # (cluster, coordinate)
+    factors: np.ndarray  # (cluster, coordinate, coordinate): Cholesky factors of the covariances
+    widening: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.widening <= 1:
+            raise SolarflowError(f"widening is a share of the draws, from 0 to 1; got {self.widening}.")
+
+    @staticmethod
+    @cache
+    def solar() -> "Prior":
+        """The default: Hinode MERLIN results for quiet Sun, plage and penumbra, widened."""
+        return Prior.from_dict(json.loads(DEFAULT_FILE.read_text()))
+
+    @classmethod
+    def fit(cls, atmospheres: np.ndarray, widening: float, stretch: float = 1.0) -> "Prior":
+        """From (pixel, parameter) rows with the quiet-Sun continuum at 1. `stretch` is that of their line."""
+        with np.errstate(all="ignore"):
+            points = _to_coordinates(atmospheres, stretch)
+        points = points[np.isfinite(points).all(axis=1)]
+        if len(points) < LEAST_PIXELS:
+            raise SolarflowError(f"A prior needs {LEAST_PIXELS} usable pixels or more; there are {len(points)}.")
+        spread = points.std(axis=0) + 1e-3
+        centers, _ = kmeans(points / spread, min(_CLUSTERS, len(points) // _PIXELS_PER_CLUSTER), 3, seed=0)
+        labels, _ = vq(points / spread, centers)
+        clusters = [points[labels == label] for label in np.unique(labels)]
+        covariances = [np.cov(members.T, ddof=0) + np.diag(_BLUR * spread) ** 2 for members in clusters]
+        return cls(
+            np.array([len(members) / len(points) for members in clusters]),
+            np.array([members.mean(axis=0) for members in clusters]),
+            np.linalg.cholesky(covariances),
+            widening,
+        )
+
+    def draw(self, rng: np.random.Generator, count: int, stretch: float = 1.0) -> np.ndarray:
+        """(pixel, parameter), with the quiet-Sun continuum at 1. `stretch` scales the Doppler widths."""
+        cluster = rng.choice(len(self.shares), count, p=self.shares / self.shares.sum())
+        normal = rng.standard_normal((count, self.means.shape[1]))
+        drawn = _from_coordinates(rng, self.means[cluster] + np.einsum("pij,pj->pi", self.factors[cluster], normal))
+        drawn[:, WIDTH] *= stretch
+        return np.where(rng.random((count, 1)) < self.widening, draw_broadly(rng, count, stretch), drawn)
+
+    def to_dict(self) -> dict[str, Any]:
+        """A description that JSON can hold."""
+        arrays = {name: getattr(self, name).round(4).tolist() for name in ("shares", "means", "factors")}
+        return {**arrays, "widening": self.widening}
+
+    @classmethod
+    def from_dict(cls, described: Mapping[str, Any]) -> "Prior":
+        """The inverse of `to_dict`."""
+        shares, means, factors = (np.array(described[name]) for name in ("shares", "means", "factors"))
+        return cls(shares, means, factors, described["widening"])
+
+    def __repr__(self) -> str:
+        return f"Prior({len(self.shares)} clusters, {self.widening:.0%} broad)"
 
 
-def draw_quiet_sun(rng: np.random.Generator, count: int, stretch: float = 1.0) -> np.ndarray:
-    """(pixel, parameter): granules and lanes without field, about one random mean atmosphere."""
-    out = np.zeros((count, N_PARAMETERS))
-    out[:, VELOCITY] = rng.normal(0, 0.7, count)
-    for index, typical, between, within in (
-        (WIDTH, 27 * stretch, 0.15, 0.15),
-        (OPACITY, 20, 0.35, 0.2),
-        (DAMPING, 0.28, 0.3, 0.2),
-    ):
-        out[:, index] = typical * rng.lognormal(0, between) * rng.lognormal(0, within, count)
-    continuum = 1 - 0.06 * out[:, VELOCITY] + rng.normal(0, 0.04, count)
-    out[:, SOURCE] = rng.uniform(0.15, 0.42) + rng.normal(0, 0.02, count)
-    out[:, GRADIENT] = continuum - out[:, SOURCE]
-    out[:, FILLING] = 1
-    return out
+def _to_coordinates(atmospheres: np.ndarray, stretch: float) -> np.ndarray:
+    field, inclination, _, velocity, width, opacity, damping, source, gradient, filling, shift = atmospheres.T
+    continuum = source + gradient
+    columns = [np.sqrt(field), 90 - abs(90 - inclination), velocity, np.log(width / stretch), np.log(opacity + 0.1)]
+    columns += [np.log(damping + 0.1), np.log(continuum), source / continuum, filling, shift]
+    return np.stack(columns, axis=1).astype(float)
 
 
-def _draw_line_shapes(rng: np.random.Generator, continuum: np.ndarray, stretch: float, out: np.ndarray) -> None:
-    """Drawn as Gaussian width, Lorentzian width and integrated opacity, which are nearly independent."""
-    count = len(out)
-    cold = rng.random(count) < np.interp(continuum, [0.25, 0.6], [0.6, 0.04])
-    width = np.where(cold, log_uniform(rng, 5, 25, count), (30 * rng.lognormal(0, 0.3, count)).clip(10, 100))
-    lorentzian = np.where(cold, rng.uniform(8, 24, count), 1 + 24 * rng.beta(1.5, 2.5, count))
-    out[:, WIDTH] = width * stretch
-    out[:, DAMPING] = lorentzian / width
-    out[:, OPACITY] = (np.where(cold, 1000, 520) * rng.lognormal(0, 0.7, count) / width).clip(1, 400)
-    out[:, SOURCE] = continuum * (0.03 + 0.6 * rng.beta(2.5, 3, count))
-    out[:, GRADIENT] = continuum - out[:, SOURCE]
-
-
-def log_uniform(rng: np.random.Generator, low: float, high: float, count: int) -> np.ndarray:
-    """Evenly spread in the logarithm."""
-    return np.exp(rng.uniform(np.log(low), np.log(high), count))
-
-
-def long_tailed(rng: np.random.Generator, sigma: float, count: int) -> np.ndarray:
-    """Normal, but one draw in ten is three times as large, like solar flows."""
-    return (rng.normal(0, sigma, count) * np.where(rng.random(count) < 0.1, 3, 1)).clip(-8 * sigma, 8 * sigma)
+def _from_coordinates(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
+    root, tilt, velocity, width, opacity, damping, continuum, surface, filling, shift = points.T
+    surface, continuum = surface.clip(0, 0.9), np.exp(continuum)
+    inclination = 90 + rng.choice([-1, 1], len(points)) * (90 - abs(tilt))
+    columns = [root**2, inclination, rng.uniform(0, 180, len(points)), velocity, np.exp(width), np.exp(opacity) - 0.1]
+    columns += [np.exp(damping) - 0.1, continuum * surface, continuum * (1 - surface), filling, shift]
+    return np.stack(columns, axis=1).clip(*_BOUNDS)

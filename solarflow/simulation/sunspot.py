@@ -10,8 +10,8 @@ FIELD_OF_VIEW = 64.0
 _UMBRA, _SPOT = 7.0, 16.5  # radii, arcsec
 
 
-def sunspot_atmosphere(size: int, seed: int) -> np.ndarray:
-    """(y, x, parameter), with the quiet-Sun continuum near 1."""
+def sunspot_atmosphere(size: int, seed: int, stretch: float = 1.0) -> np.ndarray:
+    """(y, x, parameter), with the quiet-Sun continuum near 1. `stretch` scales the Doppler widths."""
     rng = np.random.default_rng(seed)
     y, x = (np.mgrid[:size, :size] + 0.5) * FIELD_OF_VIEW / size
 
@@ -47,7 +47,7 @@ def sunspot_atmosphere(size: int, seed: int) -> np.ndarray:
     velocity = quiet * (-0.75 * granule * (1 - 0.6 * strong)) + evershed
     continuum = quiet * (1 + 0.07 * granule + 0.1 * plage) + penumbra * (0.72 + 0.08 * filament)
     continuum += umbra * (0.16 + 0.1 * (radius / _UMBRA) ** 2 + 0.1 * dots)
-    width = (30 - 10 * umbra + 3 * penumbra) * np.exp(0.06 * texture(0.5))
+    width = stretch * (30 - 10 * umbra + 3 * penumbra) * np.exp(0.06 * texture(0.5))
     opacity = (18 + 22 * umbra - 9 * strong * quiet) * np.exp(0.12 * texture(0.5))
     source = continuum * (0.28 + 0.12 * umbra)
     filling = mix(np.where(strong > 0.5, 0.08 + 0.45 * plage, 1), 0.985 - 0.09 * penumbra)

@@ -1,14 +1,14 @@
-"""A network's outputs: smooth, order-one functions of the parameters, then the logarithms of their errors."""
+"""The network's outputs: smooth, order-one functions of the parameters, then the logarithms of their errors."""
 
 import numpy as np
 
-from solarflow.nn.features import Frame
+from solarflow.nn.projected.features import Frame
 from solarflow.variables import GRADIENT, N_PARAMETERS, SOURCE
 
 N_TARGETS = 13
 N_OUTPUTS = N_TARGETS + N_PARAMETERS
 #: How much each target counts in training. The field matters most; the line's shape is degenerate.
-IMPORTANCE = np.array([4, 2, 2, 1.5, 1.5, 1.5, 0.7, 0.4, 0.4, 2, 2, 1, 0.4], np.float32)
+IMPORTANCE = np.array([5, 2, 2, 1.5, 1.5, 0.8, 0.7, 0.4, 0.4, 2, 2, 1, 0.4], np.float32)
 #: Errors are predicted in these units, so that their logarithms are small.
 _ERROR_UNITS = np.array([30, 3, 3, 0.1, 2, 4, 0.05, 0.02, 0.02, 0.03, 0.3], np.float32)
 
@@ -25,7 +25,7 @@ def encode(atmospheres: np.ndarray, frame: Frame) -> np.ndarray:
         across,
         across * np.cos(turn),
         across * np.sin(turn) * frame.polarity,
-        (velocity + frame.velocity_zero) / 2,
+        velocity - frame.velocity,
         np.log(width / 30),
         np.log((opacity + 0.1) / 20),
         np.log(damping + 0.1) + 1,
@@ -48,7 +48,7 @@ def decode(outputs: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
         1000 * root.clip(min=0.03) ** 2,
         np.degrees(np.arctan2(abs(across), along * frame.polarity)),
         _half_turn(frame.azimuth + np.degrees(np.arctan2(sin * frame.polarity, cos)) / 2),
-        2 * velocity - frame.velocity_zero,
+        velocity + frame.velocity,
         30 * np.exp(width),
         20 * np.exp(opacity) - 0.1,
         np.exp(damping - 1) - 0.1,

@@ -1,0 +1,5 @@
+"""The commands that plot and disambiguate results."""
+
+import typer
+
+commands = typer.Typer()

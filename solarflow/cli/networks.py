@@ -1,0 +1,5 @@
+"""The commands that train and judge networks."""
+
+import typer
+
+commands = typer.Typer()

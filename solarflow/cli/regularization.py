@@ -1,0 +1,5 @@
+"""The commands that apply Turchin's regularization."""
+
+import typer
+
+commands = typer.Typer()

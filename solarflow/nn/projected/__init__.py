@@ -1,0 +1,1 @@
+"""The projected strategy: one network that learns what the least-squares fit does."""

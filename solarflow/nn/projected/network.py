@@ -1,0 +1,58 @@
+"""A trained network of the projected strategy."""
+
+from functools import cached_property
+
+import numpy as np
+
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.triage import Block
+from solarflow.nn.projected import inference
+from solarflow.nn.projected.features import describe
+from solarflow.nn.projected.targets import N_OUTPUTS, decode
+from solarflow.nn.recipe import Prediction, Tensors
+from solarflow.nn.window import Match, Window
+from solarflow.variables import FIELD
+
+#: The strongest field that the default prior draws, in G.
+_STRONGEST = 5200
+
+
+class GatedNetwork:
+    """Residual blocks of gated units, which predict all parameters and their errors."""
+
+    def __init__(self, window: Window, tensors: Tensors) -> None:
+        self.window, self.tensors = window, tensors
+        self.packed = inference.pack(window, tensors)
+        # The kernel does not check its indices.
+        harmonics, basis, layers = (
+            m.shapes[:, 1:] for m in (self.packed.harmonics, self.packed.basis, self.packed.layers)
+        )
+        width = layers[-1, 0]
+        if (
+            (basis[:, 0] != (harmonics[:, 1].sum() or len(window.samples))).any()
+            or (layers[1:, 0] != width).any()
+            or (layers[:-1, 1] // 8 != (width + 3) // 4).any()
+            or (layers[0, 0], layers[-1, 1]) != (self.packed.familiar.shape[1], N_OUTPUTS)
+        ):
+            raise ValueError("the shapes of its tensors do not agree")
+
+    @cached_property
+    def encoder(self) -> inference.Packed:
+        """The kernel's first part, which gives the inputs."""
+        return inference.pack(self.window, self.tensors, layers=False)
+
+    def predict(self, problem: Problem, block: Block, match: Match, device: str) -> Prediction:
+        """For every pixel of the block."""
+        frame, table = describe(problem, block, self.window, match)
+        pixels = (block.profiles, match.samples, problem.used, table)
+        if device == "cpu":
+            outputs = inference.run(self.packed, *pixels)
+            outputs, novelty = outputs[:, :-1], outputs[:, -1]
+        else:
+            from solarflow.nn.training.devices import run_on
+            from solarflow.nn.training.gated import forward
+
+            inputs, (middle, half) = inference.run(self.encoder, *pixels), self.tensors["familiar"]
+            outputs, novelty = run_on(device, forward, self.tensors, inputs), np.max(abs(inputs - middle) / half, 1)
+        parameters, errors = decode(outputs, frame)
+        return Prediction(parameters, errors, (novelty > 1) | (parameters[:, FIELD] > _STRONGEST))

@@ -1,0 +1,55 @@
+"""What every strategy's batches and networks have in common."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from solarflow.fitting.problem import Problem
+from solarflow.nn.window import Window
+from solarflow.simulation.prior import Prior
+from solarflow.variables import AZIMUTH
+
+BATCH_SIZE, VALIDATION_SIZE = 15_000, 500
+#: The share of a normal distribution within one standard deviation.
+ONE_SIGMA = 0.6827
+#: Inputs this far beyond those of training, as a share of their half range, still count as familiar.
+_MARGIN = 0.15
+
+Tensors = Mapping[str, np.ndarray]
+
+
+class Recipe(NamedTuple):
+    """All that a worker needs to make any batch."""
+
+    problem: Problem
+    prior: Prior
+    seed: int
+    window: Window
+    #: The strategy's fixed preprocessing, as it is saved with the weights.
+    tensors: Tensors
+
+    def generator(self, number: int) -> np.random.Generator:
+        """The random numbers of one batch, which is then the same wherever it is made."""
+        return np.random.default_rng([self.seed, number])
+
+
+class Prediction(NamedTuple):
+    """A network's answer for a block of pixels."""
+
+    parameters: np.ndarray
+    errors: np.ndarray
+    unfamiliar: np.ndarray  # outside what it was trained on
+
+
+def misses(found: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """The absolute differences of (pixel, parameter) rows, the azimuth's within its period."""
+    difference = found - true
+    difference[:, AZIMUTH] = (difference[:, AZIMUTH] + 90) % 180 - 90
+    return abs(difference)
+
+
+def familiar_range(inputs: np.ndarray) -> np.ndarray:
+    """(2, input): the middle of each input's range over these rows, and how far from it is still familiar."""
+    low, high = inputs.min(axis=0), inputs.max(axis=0)
+    return np.array([(low + high) / 2, (1 + _MARGIN) * (high - low) / 2 + 0.05], np.float32)
