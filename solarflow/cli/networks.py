@@ -1,5 +1,20 @@
 """The commands that train and judge networks."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+import solarflow as sf
+from solarflow.cli import options
+from solarflow.cli.options import assignments, numbers
+from solarflow.cli.output import console, progress_bar
+from solarflow.errors import OutputExistsError, SolarflowError
+
+if TYPE_CHECKING:
+    import xarray as xr
+
 commands = typer.Typer()
+Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")]
+Observed = Annotated[list[str] | None, typer.Argument(metavar="[INPUT...]", help="Default: a simulated sunspot.")]
+Epochs = Annotated[int | None, typer.Option(help="The most batches to learn from. More give a better network.")]

@@ -49,6 +49,11 @@ class Model:
         """How it was trained."""
         return str(self.settings["strategy"])
 
+    @property
+    def weights(self) -> list[float] | None:
+        """Those of I, Q, U, V in the fits that it learnt, or None for the defaults of all four."""
+        return None if self.settings["default_weights"] and all(self.settings["weights"]) else self.settings["weights"]
+
     @cached_property
     def hash(self) -> str:
         """SHA-256 of the weights and settings."""
@@ -97,6 +102,13 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise SolarflowError(f"{path} is damaged: it does not describe a whole network ({error}).") from error
     return model
+
+
+def as_model(given: Model | str | os.PathLike[str]) -> Model:
+    """A model, or the one in a file."""
+    if not isinstance(given, Model | str | os.PathLike):
+        raise SolarflowError(f"model must be a solarflow.Model or the path of one; got {type(given).__name__}.")
+    return given if isinstance(given, Model) else load_model(given)
 
 
 def check_destination(path: str | os.PathLike[str], overwrite: bool) -> Path:

@@ -88,11 +88,11 @@ class PaperNetwork:
         return Prediction(parameters, errors, (abs(standardise(inputs, tensors["familiar"])) > 1).any(axis=1))
 
     def project(self, problem: Problem, block: Block, match: Match) -> np.ndarray:
-        """(pixel, stokes, bin): the auto-associative network's output, at rest and over the continuum."""
+        """(pixel, 2, stokes, bin): the auto-associative network's input and output."""
         inputs, (mean, spread) = self._inputs(problem, block, match)[0], self.tensors["input_scale"]
         outputs = propagate(self.tensors, "projector", (inputs - mean) / spread)[0] * spread + mean
-        out = np.full((len(inputs), 4, len(self.binner.wavelength)), np.nan, np.float32)
-        out[:, problem.used] = outputs.reshape(len(inputs), problem.used.sum(), out.shape[2])
+        out = np.full((len(inputs), 2, 4, len(self.binner.wavelength)), np.nan, np.float32)
+        out[:, :, problem.used] = np.stack([inputs, outputs], axis=1).reshape(out[:, :, problem.used].shape)
         out[~block.usable] = np.nan
         return out
 

@@ -1,0 +1,65 @@
+"""`evaluate`: a network alone, against the truth or a least-squares fit."""
+
+import os
+from typing import Any, NamedTuple
+
+import xarray as xr
+
+from solarflow.errors import SolarflowError
+from solarflow.nn.model import Model, as_model
+from solarflow.operations.compare import compare
+from solarflow.operations.inputs import Observation
+from solarflow.operations.invert import invert
+from solarflow.operations.sampling import thinning
+from solarflow.operations.simulate import simulate_sunspot
+
+#: More pixels would change no statistic, and the maps are kept in memory.
+MAX_PIXELS = 2**20
+_SIMULATED_SIZE = 128
+
+
+class Evaluation(NamedTuple):
+    """The network's maps, those that it is judged by, and what `compare` makes of them."""
+
+    result: xr.Dataset
+    reference: xr.Dataset
+    statistics: xr.Dataset
+
+
+def evaluate(
+    model: Model | str | os.PathLike[str] | None = None,
+    obs: xr.Dataset | xr.DataArray | None = None,
+    reference: xr.Dataset | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Run a network without refinement, and compare it with the truth or with a least-squares fit.
+
+    Parameters
+    ----------
+    model
+        A `Model` or its file. By default the network that `invert` would take for `obs`.
+    obs
+        By default a simulated sunspot with distorted profiles, seen by the model's instrument and judged
+        by its truth. A scan of over a million pixels is thinned out.
+    reference
+        The truth, or another code's maps. By default the least-squares fit of `obs` from classical starts,
+        which owes nothing to any network.
+    **options
+        For `invert`. By default the parameters that the model was trained to hold are held.
+    """
+    if model is not None:
+        model = as_model(model)
+        options = {"fixed": model.instrument.fixed, "weights": model.weights, **options}
+    if obs is None:
+        if model is None or reference is not None:
+            raise SolarflowError("Give an observation; or a model alone, to judge it on a simulated sunspot.")
+        obs, reference = simulate_sunspot(_SIMULATED_SIZE, 0, model.instrument)
+    elif model is not None and isinstance(obs, xr.DataArray):
+        options.setdefault("instrument", model.instrument)
+    thinned = thinning(Observation.of(obs, options.get("instrument")).given, MAX_PIXELS)
+    result = invert(obs.isel(thinned), method="network", model=model, **options).compute()
+    if reference is None:
+        reference = invert(obs.isel(thinned), method="least-squares", **options).compute()
+    else:
+        reference = reference.isel(thinned, missing_dims="ignore").compute()
+    return Evaluation(result, reference, compare(result, reference))

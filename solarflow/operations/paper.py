@@ -1,0 +1,82 @@
+"""The experiment of Socas-Navarro (2005): each strategy on resynthesized and on observed profiles."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from solarflow.io.layout import instrument_of
+from solarflow.nn.model import Model
+from solarflow.operations.compare import compare
+from solarflow.operations.evaluate import MAX_PIXELS
+from solarflow.operations.inputs import Observation
+from solarflow.operations.invert import invert
+from solarflow.operations.sampling import thinning
+from solarflow.operations.simulate import simulate_sunspot
+from solarflow.operations.synthesize import synthesize
+from solarflow.operations.train import train
+
+STRATEGIES = ("direct", "autoassociative", "regularized", "projected")
+TESTS = ("resynthesized", "observed")
+#: The paper quotes its errors by field strength: here in bins of 500 G.
+_BINS, _FIELD_RANGE = 6, (0, 3000)
+log = logging.getLogger("solarflow")
+
+
+class Experiment(NamedTuple):
+    """One region, its least-squares fit, and what each network makes of it."""
+
+    obs: xr.Dataset
+    fit: xr.Dataset
+    models: Mapping[str, Model]
+    #: ``results[strategy][test]``: the network's maps.
+    results: Mapping[str, Mapping[str, xr.Dataset]]
+    #: `compare`'s statistics of the field strength, along ``strategy`` and ``test``.
+    statistics: xr.Dataset
+
+
+def paper_experiment(
+    obs: xr.Dataset | None = None, models: Mapping[str, Model] | None = None, size: int = 192, **training: Any
+) -> Experiment:
+    """Train the paper's three strategies and ours, and judge each by the least-squares fit of a region.
+
+    The first test gives each network the fit's own profiles, with noise added. The second gives it the
+    observed ones. Pixels with a weak signal are left out.
+
+    Parameters
+    ----------
+    obs
+        The region, from `open_stokes`. By default a simulated sunspot of `size` × `size` distorted profiles.
+    models
+        Networks by strategy, such as an earlier experiment's. The others are trained.
+    **training
+        For `train`, such as ``epochs``.
+    """
+    obs = simulate_sunspot(size)[0] if obs is None else obs
+    obs = obs.isel(thinning(Observation.of(obs, None).given, MAX_PIXELS // 4)).compute()
+    models = dict(models or {})
+    for strategy in STRATEGIES:
+        if strategy not in models:
+            log.info("Training the %s strategy", strategy)
+            models[strategy] = train(obs, strategy, cache=False, **training)
+
+    fit = invert(obs, method="least-squares")
+    clean = synthesize(fit, instrument_of(obs.attrs))
+    noise = obs["noise"].where(obs["stokes"] != "I", obs["noise"].min()).drop_vars("noise")
+    noisy = clean + noise * clean.copy(data=np.random.default_rng(0).standard_normal(clean.shape, np.float32))
+    cubes = dict(zip(TESTS, (obs.assign(profiles=noisy.variable), obs), strict=True))
+    results = {
+        strategy: {test: invert(cube, method="network", model=models[strategy]) for test, cube in cubes.items()}
+        for strategy in STRATEGIES
+    }
+    tables = [[_field_statistics(results[strategy][test], fit) for test in TESTS] for strategy in STRATEGIES]
+    statistics = xr.combine_nested(tables, ["strategy", "test"], data_vars="all", coords="minimal", compat="override")
+    return Experiment(obs, fit, models, results, statistics.assign_coords(strategy=[*STRATEGIES], test=[*TESTS]))
+
+
+def _field_statistics(result: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
+    # Only the fit's flags choose the pixels, so that both tests count the same ones.
+    statistics = compare(result.drop_vars("status"), fit, "field_strength", None, _BINS, {"field_strength": _FIELD_RANGE})
+    return statistics.isel(parameter=0, drop=True)
