@@ -77,7 +77,9 @@ def adapt(
     plausible = draw_plausible(np.random.default_rng(seed), fits)
     rows = training_rows(problem, block, fits, plausible, model.network.encoder, model.window, match)
     if len(rows.inputs) < 0.8 * LEAST_PIXELS:
-        raise SolarflowError(f"Adapting needs {LEAST_PIXELS} usable pixels or more; this has {len(rows.inputs) / 0.8:.0f}.")
+        raise SolarflowError(
+            f"Adapting needs {LEAST_PIXELS} usable pixels or more; this has {len(rows.inputs) / 0.8:.0f}."
+        )
 
     from solarflow.nn.training.strategies import adapt_tensors  # torch takes seconds to import
 

@@ -19,6 +19,7 @@ from solarflow.nn.registry import find_model
 from solarflow.operations.blocks import field_of, map_pixels, prepared
 from solarflow.operations.inputs import Observation
 from solarflow.operations.inverter import Inverter
+from solarflow.operations.starting import starting_maps
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.units import to_number
 from solarflow.variables import NAMES
@@ -43,6 +44,7 @@ def invert(
     quiet_sun_velocity: Any = 0.0,
     chi2: bool = False,
     device: str = "cpu",
+    start: xr.Dataset | None = None,
 ) -> xr.Dataset:
     """Fit a Milne-Eddington atmosphere to every pixel. Dask in, Dask out.
 
@@ -82,6 +84,8 @@ def invert(
         Whether ``method="network"`` should also synthesize its answer, to give ``chi2``.
     device
         Where the network runs, such as ``"cuda"``. The fit always runs on the CPU.
+    start
+        Maps of the same pixels for ``"least-squares"`` to start from; see `reinvert`.
 
     Returns
     -------
@@ -133,7 +137,10 @@ def invert(
     sampled = arrays if unknown or not problem.continuum else []
     samples = [layout.calibration_sample(array, _SAMPLE_PIXELS).data for array in sampled]
     ready = prepared(Inverter.calibrated, inverter, find_quiet, *samples, lazy=bool(arrays[0].chunks))
-    records = map_pixels(ready, [array.data for array in arrays], arrays[0].ndim - 2, RECORD, (), "invert")
+    operands = [array.data for array in arrays] + ([] if start is None else [starting_maps(start, arrays[0], method)])
+    records = map_pixels(
+        ready if start is None else ready.from_start, operands, arrays[0].ndim - 2, RECORD, (), "invert"
+    )
 
     attributes = layout.map_attributes(observation.given.attrs.get("units", "1"))
     if method == "network":  # only a fit gives these

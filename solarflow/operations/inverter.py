@@ -1,6 +1,7 @@
 """What a worker does with a block of profiles: calibrate once, then triage, predict and fit."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +31,13 @@ class Inverter:
     chi2: bool
     device: str
 
-    def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None, start: Any = None) -> np.ndarray:
         problem = self.problem
         profiles = read_only(profiles)
         block = triage(problem, profiles, np.asarray(self.noise)[None] if noise is None else noise)
+        if start is not None:
+            start = np.where(np.isfinite(start), start, block.survey.guess).astype(np.float32)
+            return report(problem, block, fit_block(problem, block, start, distrusted=block.usable))
         if self.model is None or self.match is None:
             return report(problem, block, fit_block(problem, block))
         parameters, errors, unfamiliar = self.model.network.predict(problem, block, self.match, self.device)
@@ -43,6 +47,10 @@ class Inverter:
         count = len(profiles)
         chi2 = fit_block(problem, block, parameters, _EVALUATE_ONLY).chi2 if self.chi2 else np.zeros(count)
         return report(problem, block, Fits(parameters, errors, chi2, np.ones(count, bool), np.zeros(count)))
+
+    def from_start(self, *arrays: np.ndarray) -> np.ndarray:
+        """A call whose last array holds (pixel, parameter) atmospheres to start from."""
+        return self(*arrays[:-1], start=arrays[-1])
 
     def calibrated(
         self, find_quiet: bool, sample: np.ndarray | None = None, noise: np.ndarray | None = None

@@ -78,5 +78,7 @@ def paper_experiment(
 
 def _field_statistics(result: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
     # Only the fit's flags choose the pixels, so that both tests count the same ones.
-    statistics = compare(result.drop_vars("status"), fit, "field_strength", None, _BINS, {"field_strength": _FIELD_RANGE})
+    statistics = compare(
+        result.drop_vars("status"), fit, "field_strength", None, _BINS, {"field_strength": _FIELD_RANGE}
+    )
     return statistics.isel(parameter=0, drop=True)

@@ -36,7 +36,9 @@ def plot_prior(prior: Prior | None = None) -> Figure:
     *panels, key = lower.subplots(2, 5).flat
     for axes, index in zip(panels, shown[1:], strict=True):
         counts = np.histogram2d(drawn[:, FIELD], drawn[:, index], (edges[FIELD], edges[index]))[0]
-        mesh = axes.pcolormesh(edges[FIELD], edges[index], 100 * counts.T / _DRAWS, norm=LogNorm(1e-3, 3), cmap="magma_r")
+        mesh = axes.pcolormesh(
+            edges[FIELD], edges[index], 100 * counts.T / _DRAWS, norm=LogNorm(1e-3, 3), cmap="magma_r"
+        )
         axes.set(xlabel=_label(FIELD), ylabel=_label(index), yscale="log" if index == OPACITY else "linear")
     key.set_axis_off()
     lower.colorbar(mesh, cax=key.inset_axes((0.1, 0, 0.08, 1)), label="Draws (%)")
