@@ -9,6 +9,7 @@ import xarray as xr
 
 from solarflow.io.layout import instrument_of
 from solarflow.nn.model import Model
+from solarflow.nn.paper.batches import NOISE
 from solarflow.operations.compare import compare
 from solarflow.operations.evaluate import MAX_PIXELS
 from solarflow.operations.inputs import Observation
@@ -17,6 +18,9 @@ from solarflow.operations.sampling import thinning
 from solarflow.operations.simulate import simulate_sunspot
 from solarflow.operations.synthesize import synthesize
 from solarflow.operations.train import train
+from solarflow.simulation.atmospheres import typical_quiet_sun
+from solarflow.simulation.distortions import add_noise
+from solarflow.variables import NAMES
 
 STRATEGIES = ("direct", "autoassociative", "regularized", "projected")
 TESTS = ("resynthesized", "observed")
@@ -63,10 +67,7 @@ def paper_experiment(
             models[strategy] = train(obs, strategy, cache=False, **training)
 
     fit = invert(obs, method="least-squares")
-    clean = synthesize(fit, instrument_of(obs.attrs))
-    noise = obs["noise"].where(obs["stokes"] != "I", obs["noise"].min()).drop_vars("noise")
-    noisy = clean + noise * clean.copy(data=np.random.default_rng(0).standard_normal(clean.shape, np.float32))
-    cubes = dict(zip(TESTS, (obs.assign(profiles=noisy.variable), obs), strict=True))
+    cubes = dict(zip(TESTS, (_resynthesized(obs, fit), obs), strict=True))
     results = {
         strategy: {test: invert(cube, method="network", model=models[strategy]) for test, cube in cubes.items()}
         for strategy in STRATEGIES
@@ -74,6 +75,16 @@ def paper_experiment(
     tables = [[_field_statistics(results[strategy][test], fit) for test in TESTS] for strategy in STRATEGIES]
     statistics = xr.combine_nested(tables, ["strategy", "test"], data_vars="all", coords="minimal", compat="override")
     return Experiment(obs, fit, models, results, statistics.assign_coords(strategy=[*STRATEGIES], test=[*TESTS]))
+
+
+def _resynthesized(obs: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:
+    """The fit's profiles as the direct strategy knows them: its quiet profile, laboratory wavelengths and noise."""
+    instrument = instrument_of(obs.attrs)
+    quiet = synthesize(dict(zip(NAMES, typical_quiet_sun(instrument.stretch), strict=True)), instrument).values[0]
+    clean = synthesize(fit.drop_vars("line_center", errors="ignore"), instrument, quiet).variable
+    noisy = clean.copy(data=add_noise(np.random.default_rng(0), clean.values, NOISE))
+    calibration = {"quiet_profile": ("wavelength", quiet), "noise": ("stokes", np.full(4, NOISE))}
+    return obs.drop_vars("line_center", errors="ignore").assign(profiles=noisy).assign_coords(calibration)
 
 
 def _field_statistics(result: xr.Dataset, fit: xr.Dataset) -> xr.Dataset:

@@ -19,8 +19,11 @@ from solarflow.variables import (
 
 _QUIET, _PLAGE, _SPOT, _ANY = range(4)
 _SHARES = (0.12, 0.28, 0.45, 0.15)
-#: An atmosphere whose profiles resemble the mean quiet Sun's in the 6302 pair.
-TYPICAL_QUIET_SUN = np.array([0, 0, 0, 0, 31, 20, 0.26, 0.28, 0.72, 1, 0])
+
+
+def typical_quiet_sun(stretch: float = 1.0) -> np.ndarray:
+    """An atmosphere whose profiles resemble the mean quiet Sun's in the 6302 pair."""
+    return np.array([0, 0, 0, 0, 31 * stretch, 20, 0.26, 0.28, 0.72, 1, 0])
 
 
 def draw_broadly(rng: np.random.Generator, count: int, stretch: float = 1.0) -> np.ndarray:

@@ -8,11 +8,11 @@ from solarflow.nn.paper.inputs import Binner
 from solarflow.nn.paper.targets import encode
 from solarflow.nn.recipe import BATCH_SIZE, VALIDATION_SIZE, Recipe
 from solarflow.physics.synthesis import forward_model, synthesize_profiles
-from solarflow.simulation.atmospheres import TYPICAL_QUIET_SUN, draw_quiet_sun
+from solarflow.simulation.atmospheres import draw_quiet_sun, typical_quiet_sun
 from solarflow.simulation.distortions import add_noise, distorted_profiles
-from solarflow.variables import FILLING, NAMES, SHIFT, VELOCITY, WIDTH
+from solarflow.variables import FILLING, NAMES, SHIFT, VELOCITY
 
-_NOISE = 1e-3  # of the continuum, in each bin
+NOISE = 1e-3  # of the continuum, in each bin
 _RELATIVE_VELOCITY = 2.0  # km/s
 
 
@@ -42,8 +42,7 @@ def make_batch(recipe: Recipe, number: int, distorted: bool, size: int = BATCH_S
         quiet_sun[:, VELOCITY] = truth[:, SHIFT]
         return filling * magnetic + (1 - filling) * synthesize_profiles(model, quiet_sun)
 
-    typical = np.tile(TYPICAL_QUIET_SUN, (size, 1))
-    typical[:, WIDTH] *= instrument.stretch
+    typical = np.tile(typical_quiet_sun(instrument.stretch), (size, 1))
     seen = clean = observe(synthesize_profiles(model, element), typical)
     if distorted:
         randomised = np.concatenate([draw_quiet_sun(rng, 50, instrument.stretch) for _ in range(0, size, 50)])[:size]
@@ -52,7 +51,7 @@ def make_batch(recipe: Recipe, number: int, distorted: bool, size: int = BATCH_S
     continuum, samples = seen[:, 0, instrument.continuum_samples].mean(axis=1), recipe.window.samples
     center = binner.center(seen[..., samples])
     inputs, clean = (binner.bin(rows[..., samples], center) / continuum[:, None, None] for rows in (seen, clean))
-    inputs, clean = (rows[:, problem.used].reshape(size, -1) for rows in (add_noise(rng, inputs, _NOISE), clean))
+    inputs, clean = (rows[:, problem.used].reshape(size, -1) for rows in (add_noise(rng, inputs, NOISE), clean))
     order = rng.permutation(size)
     frame = np.column_stack([center, continuum]).astype(np.float32)
     return Batch(*(array[order] for array in (inputs, clean, encode(truth, center, continuum), frame)))

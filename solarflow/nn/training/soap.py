@@ -1,7 +1,7 @@
 """SOAP (Vyas et al. 2024, arXiv:2409.11321): Adam in the eigenbasis of each weight matrix's gradients.
 
-On this regression it reaches Adam's loss in a fraction of the steps. Tensors that are not matrices get
-plain Adam. The state is a flat dict of tensors, so a checkpoint needs no pickle.
+On this regression it reaches Adam's loss in a fraction of the steps. The last two axes of a tensor are
+its matrices; vectors get plain Adam. The state is a flat dict of tensors, so a checkpoint needs no pickle.
 """
 
 from collections.abc import Mapping
@@ -24,9 +24,10 @@ class Soap:
         for name, weight in weights.items():
             weight.requires_grad_()
             self.state |= {f"{name}/{moment}": torch.zeros_like(weight) for moment in ("mean", "square")}
-            for axis, length in enumerate(weight.shape if weight.ndim == 2 else ()):
-                self.state[f"{name}/covariance{axis}"] = weight.new_zeros(length, length)
-                self.state[f"{name}/basis{axis}"] = torch.eye(length, dtype=weight.dtype, device=weight.device)
+            for axis, length in enumerate(weight.shape[-2:] if _is_matrix(weight) else ()):
+                zeros = weight.new_zeros(*weight.shape[:-2], length, length)
+                self.state[f"{name}/covariance{axis}"] = zeros
+                self.state[f"{name}/basis{axis}"] = zeros + torch.eye(length, device=weight.device)
 
     def step(self, loss: torch.Tensor, rate: float) -> None:
         """One step down the gradient of `loss`."""
@@ -35,7 +36,7 @@ class Soap:
         size = rate * (1 - _MEMORY**steps) ** 0.5 / (1 - _MOMENTUM**steps)
         with torch.no_grad():
             for (name, weight), gradient in zip(self.weights.items(), gradients, strict=True):
-                update = self._rotated(name, gradient, steps) if weight.ndim == 2 else self._adam(name, gradient)
+                update = self._rotated(name, gradient, steps) if _is_matrix(weight) else self._adam(name, gradient)
                 weight.mul_(1 - rate * self.decay).add_(update, alpha=-size)
 
     def _adam(self, name: str, gradient: torch.Tensor) -> torch.Tensor:
@@ -44,22 +45,26 @@ class Soap:
 
     def _rotated(self, name: str, gradient: torch.Tensor, steps: int) -> torch.Tensor:
         if steps % _GATHER_EVERY == 1:
-            self.state[f"{name}/covariance0"].addmm_(gradient, gradient.T, beta=0.95)
-            self.state[f"{name}/covariance1"].addmm_(gradient.T, gradient, beta=0.95)
+            self.state[f"{name}/covariance0"].mul_(0.95).add_(gradient @ gradient.mT)
+            self.state[f"{name}/covariance1"].mul_(0.95).add_(gradient.mT @ gradient)
         if steps % (_TURN_EVERY if steps > _TURN_EVERY else _GATHER_EVERY) == 1:
             self._turn(name)
         left, right = self.state[f"{name}/basis0"], self.state[f"{name}/basis1"]
         with reduced_precision(gradient.device):
-            return left @ self._adam(name, (left.T @ gradient @ right).float()) @ right.T
+            return left @ self._adam(name, (left.mT @ gradient @ right).float()) @ right.mT
 
     def _turn(self, name: str) -> None:
         """One power iteration towards the eigenvectors, carrying the moments along."""
         mean, square = self.state[f"{name}/mean"], self.state[f"{name}/square"]
         left, right = self.state[f"{name}/basis0"], self.state[f"{name}/basis1"]
-        unrotated = left @ mean @ right.T
+        unrotated = left @ mean @ right.mT
         for axis, basis in enumerate((left, right)):
             image = self.state[f"{name}/covariance{axis}"] @ basis
-            order = (image * basis).sum(dim=0).argsort(descending=True)
-            square.copy_(square.index_select(axis, order))
-            basis.copy_(torch.linalg.qr(image[:, order]).Q)
-        mean.copy_(left.T @ unrotated @ right)
+            order = (image * basis).sum(dim=-2, keepdim=True).argsort(descending=True)
+            square.copy_(square.take_along_dim(order if axis else order.mT, axis - 2))
+            basis.copy_(torch.linalg.qr(image.take_along_dim(order, -1)).Q)
+        mean.copy_(left.mT @ unrotated @ right)
+
+
+def _is_matrix(weight: torch.Tensor) -> bool:
+    return weight.ndim >= 2 and min(weight.shape[-2:]) > 1
