@@ -15,6 +15,7 @@ from solarflow.errors import SolarflowError
 from solarflow.io.hinode_slit import REGISTERED_CENTER, Slit, read_counts, read_header
 from solarflow.io.layout import SPECTRAL_DIMS, tile_shape
 from solarflow.io.observation import calibrated_observation
+from solarflow.io.pointing import Frame, Grid, Observer, frame_metadata
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.lines import Line
 from solarflow.variables import SPEED_OF_LIGHT
@@ -57,6 +58,9 @@ def open_hinode(paths: Sequence[Path]) -> xr.Dataset:
         "positive_q": "solar east-west",
         **{name: slits[0].geometry[key] for name, key in scales.items() if key in slits[0].geometry},
     }
+    pointing, sizes = frame_metadata([_frame(raster) for raster in rasters])
+    counts = counts.assign_coords({name: value for name, value in pointing.items() if name != "time"})
+    attrs = {"telescope": "Hinode", **sizes, **attrs}
     return calibrated_observation(counts, sample, instrument, np.array(registration), attrs)
 
 
@@ -101,6 +105,15 @@ def _instrument(slits: list[Slit]) -> Instrument:
     except SolarflowError as error:
         raise SolarflowError(f"{first.path}: {error}") from error
     return replace(instrument, lines=instrument.lines_in_view)
+
+
+def _frame(raster: list[Slit]) -> Frame:
+    first, pointing = raster[0], np.array([slit.pointing for slit in raster])
+    time, roll = first.time + (raster[-1].time - first.time) / 2, np.radians(np.nan_to_num(first.pointing[2]))
+    along = first.geometry.get("YSCALE", np.nan) * np.array([-np.sin(roll), np.cos(roll)])
+    across = first.geometry.get("XSCALE", np.nan) * np.array([np.cos(roll), np.sin(roll)])
+    grid = Grid.of_slits(np.array([slit.position for slit in raster]), pointing[:, :2], first.rows, along, across)
+    return Frame(time, grid, Observer.earth(time))
 
 
 def _rasters(slits: list[Slit]) -> list[list[Slit]]:

@@ -12,7 +12,7 @@ from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
 from solarflow.errors import SolarflowError
-from solarflow.physics.instrument import HINODE_DISPERSION
+from solarflow.physics.named import HINODE_DISPERSION
 
 #: Where the pipeline puts the slit-averaged centre of 6301.5, in Å.
 REGISTERED_CENTER = 6301.5091

@@ -9,9 +9,10 @@ import numpy as np
 
 from solarflow.errors import SolarflowError
 from solarflow.physics import response
-from solarflow.physics.lines import TELLURIC_RANGES, Line
+from solarflow.physics.lines import Line
+from solarflow.physics.named import NAMED
 from solarflow.physics.units import to_array, to_number
-from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, parameter_index
+from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, STOKES, parameter_index
 
 MAX_SAMPLES = 10_000
 MAX_LINES = 32
@@ -19,10 +20,6 @@ MAX_LINES = 32
 _IN_VIEW = 12.0
 #: Fewer samples than this cannot separate a second component from the first.
 _SPECTROGRAPH_SAMPLES = 12
-
-HINODE_DISPERSION = 0.021549  # Å per pixel
-#: Socas-Navarro (2005) binned each line of the Advanced Stokes Polarimeter's spectra into this many samples.
-BINS, _BIN_WIDTH = 10, 0.052
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +48,8 @@ class Instrument:
     drift
         How far, in km/s, the observer's motion or the tuning may move all lines along the grid,
         beyond the 1 km/s that every network allows for. Networks are trained for it.
+    stokes
+        The Stokes parameters that it records, such as ``"IV"``. Fits and networks use no others.
 
     Examples
     --------
@@ -66,6 +65,7 @@ class Instrument:
     fixed: Mapping[str, Any] | None = None
     name: str = "custom"
     drift: Any = 0.0
+    stokes: Any = "IQUV"
 
     def __post_init__(self) -> None:
         wavelength = _checked_wavelength(self.wavelength)
@@ -78,6 +78,7 @@ class Instrument:
             "mask": _checked_mask(self.mask, wavelength),
             "fixed": _checked_fixed(default if self.fixed is None else self.fixed),
             "drift": abs(to_number(self.drift, "km/s", "drift")),
+            "stokes": _checked_stokes(self.stokes),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -91,15 +92,15 @@ class Instrument:
 
     @classmethod
     def named(cls, name: str) -> "Instrument":
-        """A built-in instrument: ``"hinode-sp"``, or ``"asp"`` for the binned grid of Socas-Navarro (2005)."""
-        if name.lower() == "asp":
-            edges = np.array([paper_bins(Line.named(line).wavelength) for line in ("6301", "6302")])
-            # The spectrograph's 27 mÅ, widened by a bin.
-            return cls((edges[:, 1:] + edges[:, :-1]).ravel() / 2, ["6301", "6302"], psf_fwhm=0.045, name="asp")
-        if name.lower() != "hinode-sp":
-            raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: hinode-sp, asp.")
-        wavelength = 6302.08 + (np.arange(112) - 55.5) * HINODE_DISPERSION
-        return cls(wavelength, ["6301", "6302"], psf_fwhm=0.025, name="hinode-sp")
+        """A built-in instrument.
+
+        ``"hinode-sp"``; ``"hmi"``; ``"phi"`` and ``"phi-blue"``, with the continuum sample on the red
+        and on the blue side; or ``"asp"``, the binned grid of Socas-Navarro (2005).
+        """
+        key = name.strip().lower()
+        if key not in NAMED:
+            raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: {', '.join(NAMED)}.")
+        return cls(**NAMED[key](), name=key)
 
     @property
     def stretch(self) -> float:
@@ -148,6 +149,11 @@ class Instrument:
         """The parameters that a fit holds: those given or, for None, this instrument's defaults."""
         return _checked_fixed((self.fixed or {}) if fixed is None else fixed)
 
+    @property
+    def observed(self) -> np.ndarray:
+        """Which of I, Q, U, V it records."""
+        return np.isin(STOKES, list(self.stokes))
+
     def take(self, samples: np.ndarray) -> "Instrument":
         """The same instrument with only these samples, in this order."""
         if np.array_equal(samples, np.arange(len(self.wavelength))):
@@ -170,6 +176,7 @@ class Instrument:
             "mask": self.mask.tolist() if self.mask.any() else None,
             "fixed": self.fixed,
             "drift": self.drift,
+            **({} if self.stokes == "IQUV" else {"stokes": self.stokes}),
         }
 
     @classmethod
@@ -187,16 +194,6 @@ class Instrument:
             f"Instrument({self.name}: {len(self.wavelength)} samples from {self.wavelength.min():.3f} to "
             f"{self.wavelength.max():.3f} Å, lines at {self._line_list}, response {width})"
         )
-
-
-def paper_bins(rest: float) -> np.ndarray:
-    """The edges, in Å, of the bins around a line, moved by whole bins until they are clear of telluric lines."""
-    width = _BIN_WIDTH * rest / REFERENCE_WAVELENGTH
-    for step in (0, -1, 1):
-        edges = rest + width * (np.arange(BINS + 1) - BINS / 2 + step)
-        if not any(start < edges[-1] and edges[0] < stop for start, stop in TELLURIC_RANGES):
-            break
-    return edges
 
 
 def _checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:
@@ -229,6 +226,13 @@ def _checked_lines(given: Any) -> tuple[Line, ...]:
     if not 1 <= len(lines) <= MAX_LINES or len(set(lines)) < len(lines):
         raise SolarflowError(f"Expected 1 to {MAX_LINES} lines, each once; got {list(listed)}.")
     return lines
+
+
+def _checked_stokes(given: Any) -> str:
+    labels = [str(label).strip().upper() for label in given]
+    if "I" not in labels or not set(labels) <= set(STOKES) or len(set(labels)) < len(labels):
+        raise SolarflowError(f"stokes must hold I and any of Q, U and V, each once; got {given!r}.")
+    return "".join(label for label in STOKES if label in labels)
 
 
 def _checked_width(given: Any) -> float | None:

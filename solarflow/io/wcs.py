@@ -1,0 +1,139 @@
+"""Pointing from FITS headers, and FITS headers from pointing."""
+
+import math
+import re
+from typing import Any
+
+import erfa
+import numpy as np
+import xarray as xr
+from astropy import units as u
+from astropy.io import fits
+
+from solarflow.errors import SolarflowError
+from solarflow.io.fits_files import Keywords
+from solarflow.io.pointing import SOLAR_RADIUS, Frame, Grid, Observer, grid_of, has_pointing
+
+_ARCSEC_PER = {"arcsec": 1, "arcmin": 60, "deg": 3600, "degree": 3600}
+_OBSERVER_KEYWORDS = {
+    "observer_longitude": "HGLN_OBS",
+    "observer_latitude": "HGLT_OBS",
+    "observer_distance": "DSUN_OBS",
+}
+_PROVENANCE = {
+    "solarflow_version": "VERSION",
+    "solarflow_format_version": "SFFORMAT",
+    "source": "SOURCE",
+    "method": "METHOD",
+    "model_hash": "MODEL",
+    "settings": "SETTINGS",
+    "positive_q": "POS_Q",
+    "velocity_reference": "VELZERO",
+    "velocity_convention": "VELCONV",
+    "azimuth_convention": "AZICONV",
+    "assumed": "ASSUMED",
+    "telescope": "TELESCOP",
+}
+
+
+def read_frame(keywords: Keywords, axes: tuple[int, int] = (1, 2), near_earth: bool = True) -> Frame:
+    """The time, grid and observer of an image whose x and y are these FITS axes."""
+    time = read_time(keywords)
+    longitude = keywords.number("HGLN_OBS", 0.0 if near_earth else math.nan)
+    latitude = keywords.number("HGLT_OBS", keywords.number("CRLT_OBS", math.nan))
+    observer: Observer | None = Observer(longitude, latitude, keywords.number("DSUN_OBS", math.nan))
+    if not np.isfinite(observer).all():  # type: ignore[arg-type]
+        observer = Observer.earth(time) if near_earth and time is not None else None
+    return Frame(time, read_grid(keywords, axes), observer)
+
+
+def read_time(keywords: Keywords, names: tuple[str, ...] = ()) -> np.datetime64 | None:
+    """The time of the observation, in UTC. JSOC writes its own as ``2012.09.24_19:00:00_TAI``."""
+    name = next(filter(keywords.text, names or ("DATE-AVG", "T_OBS", "DATE-OBS", "DATE_OBS", "DATE-BEG", "T_REC")), "")
+    if not name:
+        return None
+    text = keywords.text(name)
+    try:
+        iso = re.sub(r"^(\d+)\.(\d+)\.(\d+)_", r"\1-\2-\3T", re.sub(r"(_TAI|_UTC?|Z)$", "", text))
+        time = np.datetime64(iso, "ns")
+    except ValueError:
+        raise SolarflowError(f"{keywords.path} has {name} = {text!r}, which is not a date.") from None
+    if text.endswith("_TAI"):
+        day = time.astype("datetime64[D]").item()
+        time -= np.timedelta64(round(erfa.ufunc.dat(day.year, day.month, day.day, 0.0)[0]), "s")
+    return time
+
+
+def read_grid(keywords: Keywords, axes: tuple[int, int] = (1, 2)) -> Grid | None:
+    """The grid of an image whose x and y are these FITS axes, from a CD or PC matrix or from a roll angle."""
+    number = keywords.number
+    unit = [_ARCSEC_PER.get(keywords.text(f"CUNIT{i}").lower() or "arcsec", math.nan) for i in axes]
+    scale = np.array([number(f"CDELT{i}", math.nan) for i in axes])
+    if any(keywords.text(f"CD{i}_{j}") for i in axes for j in axes):
+        matrix = np.array([[number(f"CD{i}_{j}", 0.0) for j in axes] for i in axes])
+    elif any(keywords.text(f"PC{i}_{j}") for i in axes for j in axes):
+        matrix = scale[:, None] * [[number(f"PC{i}_{j}", float(i == j)) for j in axes] for i in axes]
+    else:
+        roll = math.radians(number(f"CROTA{axes[1]}", number("CROTA", 0.0)))
+        matrix = np.array([[math.cos(roll), -math.sin(roll)], [math.sin(roll), math.cos(roll)]]) * scale
+    rows = np.column_stack([[number(f"CRVAL{i}", 0.0) for i in axes], matrix]) * np.array(unit)[:, None]
+    if keywords.text(f"CTYPE{axes[0]}").upper().startswith("HPLT"):
+        rows = rows[::-1]
+    values = [*rows[:, 0], *(number(f"CRPIX{i}", math.nan) for i in axes), *rows[:, 1:].ravel()]
+    return Grid(*map(float, values)) if np.isfinite(values).all() and np.linalg.det(matrix) else None
+
+
+def fits_header(atm: xr.Dataset, name: str) -> fits.Header:
+    """The header of the map ``atm[name].transpose("y", "x")``: unit, grid, observer and provenance.
+
+    `atm` holds one time. Without pointing, the header has no world coordinates.
+    """
+    variable = atm[name]
+    if set(variable.dims) != {"y", "x"}:
+        raise SolarflowError(f"A FITS map needs dimensions y and x alone; {name} has {dict(variable.sizes)}.")
+    cards: dict[str, Any] = {"EXTNAME": name, "BTYPE": variable.attrs.get("long_name", name)}
+    if (unit := u.Unit(variable.attrs.get("units", "1"), parse_strict="silent")).physical_type != "unknown":
+        cards["BUNIT"] = unit.to_string("fits")
+    if "flag_meanings" in variable.attrs:
+        cards |= {"FLAGMASK": " ".join(map(str, variable.attrs["flag_masks"])), "FLAGS": variable.flag_meanings}
+    if "date_obs" in atm.coords:
+        date = np.datetime_as_string(atm["date_obs"].values, "ms")
+        cards |= {"DATE-OBS": date, "DATE-AVG": date, "TIMESYS": "UTC"}
+    if has_pointing(atm):
+        cards |= _grid_cards(atm)
+    cards |= {keyword: float(atm[key]) for key, keyword in _OBSERVER_KEYWORDS.items() if key in atm.coords}
+    if atm.attrs.get("projection") == "CEA":  # readers must take the observer's longitude in the map's own frame
+        del cards["HGLN_OBS"]
+        cards |= {"CRLN_OBS": float(atm["observer_carrington_longitude"]), "CRLT_OBS": cards.pop("HGLT_OBS")}
+    cards |= {"RSUN_REF": SOLAR_RADIUS, "CREATOR": "solarflow"}
+    cards |= {keyword: atm.attrs[key] for key, keyword in _PROVENANCE.items() if key in atm.attrs}
+    return fits.Header([(key, _printable(value) if isinstance(value, str) else value) for key, value in cards.items()])
+
+
+def _grid_cards(atm: xr.Dataset) -> dict[str, Any]:
+    """The grid of the pixels that are present, which may be a cut-out, thinned or reversed."""
+    grid, equal_area = Grid(*map(float, grid_of(atm))), atm.attrs.get("projection") == "CEA"
+    steps = [np.diff(atm[axis].values) if atm.sizes[axis] > 1 else np.ones(1) for axis in "xy"]
+    if not all(np.allclose(step, step[0]) for step in steps):
+        raise SolarflowError("The map's x and y are unevenly spaced, which a FITS header cannot describe.")
+    unit = 3600 if equal_area else 1
+    matrix = np.reshape(grid[4:], (2, 2)) * [step[0] for step in steps] / unit
+    scale = np.hypot(*matrix)
+    cards: dict[str, Any] = {}
+    for i, (axis, kind) in enumerate(
+        zip("xy", ("CRLN-CEA", "CRLT-CEA") if equal_area else ("HPLN-TAN", "HPLT-TAN"), strict=True)
+    ):
+        cards |= {
+            f"CTYPE{i + 1}": kind,
+            f"CUNIT{i + 1}": "deg" if equal_area else "arcsec",
+            f"CRVAL{i + 1}": grid[i] / unit,
+            f"CRPIX{i + 1}": 1 + (grid[2 + i] - 1 - float(atm[axis][0])) / steps[i][0],
+            f"CDELT{i + 1}": scale[i],
+            **{f"PC{i + 1}_{j + 1}": matrix[i, j] / scale[i] for j in range(2)},
+        }
+    return cards
+
+
+def _printable(text: str) -> str:
+    """A FITS header holds printable ASCII only."""
+    return text.replace("Å", "Angstrom").encode("unicode_escape").decode()
