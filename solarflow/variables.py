@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import IntFlag
+from itertools import combinations
 
 from solarflow.errors import SolarflowError
 
@@ -48,6 +49,10 @@ FIELD, INCLINATION, AZIMUTH, VELOCITY, WIDTH, OPACITY, DAMPING, SOURCE, GRADIENT
 N_PLAIN = FILLING
 #: Values at which the last two parameters have no effect.
 PLAIN_MODEL = {"filling_factor": 1.0, "quiet_shift": 0.0}
+#: The pairs of parameters whose errors' correlation a fit reports, and the names of those maps.
+CORRELATED = tuple(combinations((FIELD, INCLINATION, AZIMUTH, FILLING), 2))
+CORRELATIONS = tuple(f"{NAMES[a]}_{NAMES[b]}_correlation" for a, b in CORRELATED)
+N_CORRELATIONS = len(CORRELATED)
 
 
 class Status(IntFlag):

@@ -12,7 +12,7 @@ from solarflow.simd.arrays import lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
 from solarflow.simd.functions import clip, maximum
 from solarflow.simd.lanes import LANES, Lanes, Mask, any_lane, broadcast, in_lane, where
-from solarflow.variables import N_PARAMETERS
+from solarflow.variables import N_CORRELATIONS, N_PARAMETERS
 
 
 class Stopping(NamedTuple):
@@ -34,6 +34,7 @@ class Fits(NamedTuple):
     chi2: np.ndarray  # the sum of squared weighted residuals
     converged: np.ndarray
     iterations: np.ndarray
+    correlations: np.ndarray = np.zeros((1, N_CORRELATIONS), np.float32)  # of the errors; a network gives none
 
 
 def new_fits(count: int) -> Fits:
@@ -44,6 +45,7 @@ def new_fits(count: int) -> Fits:
         chi2=np.full(count, np.inf, np.float32),
         converged=np.zeros(count, bool),
         iterations=np.zeros(count, np.int32),
+        correlations=np.zeros((count, N_CORRELATIONS), np.float32),
     )
 
 
@@ -115,7 +117,7 @@ def _run(
     pixels: np.ndarray,
     fits: Fits,
 ) -> None:
-    errors = local(N_PARAMETERS)
+    errors, correlations = local(N_PARAMETERS), local(N_CORRELATIONS)
     for lane in range(LANES):
         # Spare lanes shadow a real pixel, which keeps their arithmetic ordinary and fast.
         job = min(lane, len(pixels) - 1)
@@ -126,7 +128,8 @@ def _run(
         done, converged = _iterate(model, work, state, limits, noise, stopping)
         if not any_lane(done):
             continue
-        estimate_errors(lanes(state.by_stokes), lanes(state.products), lanes(state.best), limits, noise, errors)
+        by_stokes, products, best = lanes(state.by_stokes), lanes(state.products), lanes(state.best)
+        estimate_errors(by_stokes, products, best, limits, noise, errors, correlations)
         for lane in range(LANES):
             job = state.job[lane]
             if job < 0 or not in_lane(done, lane):
@@ -134,6 +137,8 @@ def _run(
             for p in range(N_PARAMETERS):
                 fits.parameters[job, p] = state.best[p, lane]
                 fits.errors[job, p] = in_lane(errors[p], lane)
+            for pair in range(N_CORRELATIONS):
+                fits.correlations[job, pair] = in_lane(correlations[pair], lane)
             fits.chi2[job] = state.products[0, 0, lane]
             fits.converged[job] = in_lane(converged, lane)
             fits.iterations[job] = state.progress[_ITERATIONS, lane]

@@ -78,12 +78,13 @@ def substitute(factor: Lanes, scale: Lanes, n: int, x: Lanes) -> None:
 
 
 @routine
-def quadratic_form(products: Lanes, x: Lanes, n: int) -> Lanes:
-    """xᵀ JᵀJ x."""
+def quadratic_form(products: Lanes, x: Lanes, n: int, half: Lanes) -> Lanes:
+    """xᵀ JᵀJ x. `half` receives T x, for the triangular T with T + Tᵀ = JᵀJ."""
     total = broadcast(0.0)
     for i in range(n):
         row = 0.5 * products[1 + i, 1 + i] * x[i]
         for j in range(i):
             row += products[1 + i, 1 + j] * x[j]
+        half[i] = row
         total += row * x[i]
     return 2.0 * total

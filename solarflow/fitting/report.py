@@ -5,12 +5,10 @@ import numpy as np
 from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.triage import Block
-from solarflow.variables import AZIMUTH, FILLING, N_PARAMETERS, NAMES, SHIFT, Status
+from solarflow.variables import AZIMUTH, CORRELATED, CORRELATIONS, FILLING, N_PARAMETERS, NAMES, SHIFT, Status
 
-RECORD = np.dtype(
-    [(name, np.float32) for name in (*NAMES, *(f"{name}_error" for name in NAMES), "chi2")] + [("status", np.uint16)],
-    align=True,
-)
+_NUMBERS = (*NAMES, *(f"{name}_error" for name in NAMES), *CORRELATIONS, "chi2")
+RECORD = np.dtype([(name, np.float32) for name in _NUMBERS] + [("status", np.uint16)], align=True)
 
 
 def report(problem: Problem, block: Block, fits: Fits) -> np.ndarray:
@@ -31,6 +29,11 @@ def report(problem: Problem, block: Block, fits: Fits) -> np.ndarray:
     if not problem.used[1:3].any():
         values[:, AZIMUTH], errors[:, AZIMUTH] = limits.low[AZIMUTH], noise.ignorance[AZIMUTH] * free[AZIMUTH]
 
+    scatters = {index: free[index] for pair in CORRELATED for index in pair}
+    scatters[AZIMUTH], scatters[FILLING] = free[AZIMUTH] and problem.used[1:3].any(), free[FILLING] & ~alone
+    for name, (a, b), correlation in zip(CORRELATIONS, CORRELATED, fits.correlations.T, strict=True):
+        records[name] = correlation * (scatters[a] & scatters[b])
+
     # A filling factor of 1 and the ends of an angle's range are ordinary values.
     at_low, at_high = (values <= limits.floor) & free, (values >= limits.ceiling) & free
     at_high[alone, FILLING] = at_low[alone, SHIFT] = at_high[alone, SHIFT] = False
@@ -41,6 +44,6 @@ def report(problem: Problem, block: Block, fits: Fits) -> np.ndarray:
     unknowns = np.where(block.plain, free[:FILLING].sum(), free.sum())
     records["chi2"] = fits.chi2 / (noise.chi2 * (1 - unknowns / noise.points))
     failed = ~block.usable | ~np.isfinite(table[:, : 2 * N_PARAMETERS]).all(axis=1) | np.isinf(fits.chi2)
-    table[failed, : 2 * N_PARAMETERS + 1] = np.nan
+    table[failed, : len(_NUMBERS)] = np.nan
     records["status"] = np.where(failed, Status.BAD_INPUT.value, status)
     return records

@@ -79,7 +79,7 @@ def propose(products: Lanes, best: Lanes, damping: Lanes, limits: Constraints, t
     slope = broadcast(0.0)
     for p in range(n):
         slope += step[p] * products[1 + p, 0]
-    promise = 2.0 * slope - quadratic_form(products, step, n)
+    promise = 2.0 * slope - quadratic_form(products, step, n, local(N_PARAMETERS))
     for p in range(N_PARAMETERS):
         step[p] = shrink * step[p] if p < n else broadcast(0.0)
     _move(best, step, limits, trial)

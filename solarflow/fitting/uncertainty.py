@@ -10,9 +10,9 @@ from solarflow.fitting.step import Constraints
 from solarflow.physics.forward import N_COLUMNS
 from solarflow.simd.arrays import local
 from solarflow.simd.compiling import inline, routine
-from solarflow.simd.functions import maximum, minimum
+from solarflow.simd.functions import clip, maximum, minimum
 from solarflow.simd.lanes import Lanes, broadcast, sqrt, where
-from solarflow.variables import FILLING, GRADIENT, N_PARAMETERS, SOURCE
+from solarflow.variables import CORRELATED, FILLING, GRADIENT, N_PARAMETERS, SOURCE
 
 
 class NoiseModel(NamedTuple):
@@ -27,9 +27,15 @@ class NoiseModel(NamedTuple):
 
 @routine
 def estimate_errors(
-    by_stokes: Lanes, products: Lanes, best: Lanes, limits: Constraints, noise: NoiseModel, errors: Lanes
+    by_stokes: Lanes,
+    products: Lanes,
+    best: Lanes,
+    limits: Constraints,
+    noise: NoiseModel,
+    errors: Lanes,
+    correlations: Lanes,
 ) -> None:
-    """The root of the diagonal of H⁻¹ M H⁻¹, with H = Σ Hₛ and M = Σ varianceₛ Hₛ.
+    """Errors and correlations from the covariance H⁻¹ M H⁻¹, with H = Σ Hₛ and M = Σ varianceₛ Hₛ.
 
     Weights make H⁻¹ alone wrong. A Stokes parameter's variance is that of its noise or of its
     residuals, whichever is larger, so errors grow where the model fits badly.
@@ -59,13 +65,15 @@ def estimate_errors(
         scale[p] = (limits.low[p] < limits.high[p]) * 1.0 / sqrt(products[1 + p, 1 + p] + prior)
         diagonal[p] = broadcast(1.0)
 
-    factor, column, filling = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
+    factor, filling, deviation = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
+    columns, halves = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS, N_PARAMETERS)
     factorize(products, scale, diagonal, n, factor)
     for p in range(N_PARAMETERS):
         errors[p] = broadcast(0.0)
     if n > FILLING:
         _inverse_column(factor, scale, n, FILLING, filling)
     for p in range(n):
+        column = columns[p]
         _inverse_column(factor, scale, n, p, column)
         if n > FILLING and p != FILLING:
             # A filling factor that rests at 1 cannot scatter, so the others do not scatter with it.
@@ -74,8 +82,19 @@ def estimate_errors(
             for k in range(n):
                 column[k] -= share * filling[k]
         # M ≥ least · H, which holds the result up where cancellation eats the quadratic form.
-        spread = maximum(quadratic_form(middle, column, n), least * abs(column[p]))
-        errors[p] = minimum(sqrt(spread), ignorance[p])
+        deviation[p] = sqrt(maximum(quadratic_form(middle, column, n, halves[p]), least * abs(column[p])))
+        errors[p] = minimum(deviation[p], ignorance[p])
+    _correlate(columns, halves, deviation, n, correlations)
+
+
+@inline
+def _correlate(columns: Lanes, halves: Lanes, deviation: Lanes, n: int, correlations: Lanes) -> None:
+    for pair, (a, b) in enumerate(CORRELATED):
+        correlations[pair] = covariance = broadcast(0.0)
+        if b < n:
+            for k in range(n):
+                covariance += columns[a, k] * halves[b, k] + columns[b, k] * halves[a, k]
+            correlations[pair] = clip(covariance / maximum(deviation[a] * deviation[b], 1e-30), -1.0, 1.0)
 
 
 @inline

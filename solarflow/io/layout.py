@@ -12,7 +12,7 @@ import xarray as xr
 from solarflow import __version__
 from solarflow.errors import SolarflowError, check_format
 from solarflow.physics.instrument import Instrument
-from solarflow.variables import PARAMETERS, SPEED_OF_LIGHT, STOKES, Status
+from solarflow.variables import CORRELATED, CORRELATIONS, PARAMETERS, SPEED_OF_LIGHT, STOKES, Status
 
 FORMAT_VERSION = 1
 OBSERVATION, ATMOSPHERE = "observation", "atmosphere"
@@ -94,6 +94,9 @@ def map_attributes(profile_units: str) -> dict[str, dict[str, Any]]:
     for (suffix, prefix), parameter in product((("", ""), ("_error", "standard deviation of the ")), PARAMETERS):
         units = parameter.units or profile_units
         attributes[parameter.name + suffix] = {"units": units, "long_name": prefix + parameter.long_name}
+    for name, (a, b) in zip(CORRELATIONS, CORRELATED, strict=True):
+        long_name = f"correlation of the errors of {PARAMETERS[a].name} and {PARAMETERS[b].name}"
+        attributes[name] = {"units": "1", "long_name": long_name}
     attributes["chi2"] = {"units": "1", "long_name": "reduced chi-squared of the weighted residuals"}
     attributes["status"] = {
         "long_name": "quality flags; 0 is a good fit",
