@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from solarflow.operations.compare import compare as compare
     from solarflow.operations.deconvolve import deconvolve as deconvolve
     from solarflow.operations.disambiguate import disambiguate as disambiguate
+    from solarflow.operations.evaluate import evaluate as evaluate
     from solarflow.operations.invert import invert as invert
+    from solarflow.operations.paper import paper_experiment as paper_experiment
     from solarflow.operations.priors import build_prior as build_prior
     from solarflow.operations.project import project as project
     from solarflow.operations.regularize import regularize as regularize
@@ -44,12 +46,14 @@ _MODULES = {
     "compare": "operations.compare",
     "deconvolve": "operations.deconvolve",
     "disambiguate": "operations.disambiguate",
+    "evaluate": "operations.evaluate",
     "export": "io.export",
     "invert": "operations.invert",
     "load_instrument": "io.description",
     "load_model": "nn.model",
     "open_maps": "io.products",
     "open_stokes": "io.opening",
+    "paper_experiment": "operations.paper",
     "plot_comparison": "plotting.comparison",
     "plot_prior": "plotting.priors",
     "project": "operations.project",

@@ -13,6 +13,7 @@ from solarflow.errors import SolarflowError, whole_number
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.solver import fit_block
 from solarflow.nn import files
+from solarflow.nn.budget import STEPS
 from solarflow.nn.model import Model, as_model
 from solarflow.nn.projected.batches import draw_plausible, training_rows
 from solarflow.nn.projected.network import GatedNetwork
@@ -84,7 +85,8 @@ def adapt(
     from solarflow.nn.training.strategies import adapt_tensors  # torch takes seconds to import
 
     origin = {"model": model.hash, "pixels": len(rows.inputs), "data": files.digest(None, rows._asdict())}
-    settings = {**model.settings, "seed": seed, "epochs": epochs, "learning_rate": _LEARNING_RATE, "adapted": origin}
+    options = {"seed": seed, "epochs": epochs, "steps": STEPS, "learning_rate": _LEARNING_RATE, "adapted": origin}
+    settings = {**model.settings, **options}
     work = partial(adapt_tensors, real=rows)
     adapted = run_training(work, _recipe(model, seed), settings, device, checkpoint, on_epoch)
 

@@ -17,6 +17,7 @@ from solarflow import __version__
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.fitting.problem import Problem, checked_weights
 from solarflow.nn import files
+from solarflow.nn.budget import training_options
 from solarflow.nn.feed import Feed
 from solarflow.nn.model import Model
 from solarflow.nn.paper.inputs import paper_window
@@ -25,17 +26,8 @@ from solarflow.nn.registry import cache_folder, keep
 from solarflow.nn.window import Window
 from solarflow.operations.inputs import Observation
 from solarflow.physics.instrument import Instrument
-from solarflow.physics.units import to_number
 from solarflow.simulation.prior import Prior
 
-_PAPER = {"epochs": 100, "width": None, "depth": None, "learning_rate": 4e-3}
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "projected": {"epochs": 150, "width": 96, "depth": 4, "learning_rate": 1e-2},
-    "direct": _PAPER,
-    "autoassociative": _PAPER,
-    "regularized": _PAPER,
-}
-_LIMITS = {"epochs": 100_000, "width": 512, "depth": 12}
 _MAX_PREFETCH = 16
 log = logging.getLogger("solarflow")
 
@@ -79,7 +71,7 @@ def train(
         Where the atmospheres come from. By default `Prior.solar`.
     epochs
         The most batches to learn from; more give a better network. Training ends sooner if
-        validation stops improving. By default 150, or 100 for each of the paper's networks.
+        validation stops improving. By default, what two cores do in under three minutes.
     width, depth
         Units in each block, and blocks: by default 96 and 4. The paper's perceptrons have four layers,
         as wide as their input by default.
@@ -95,10 +87,10 @@ def train(
     on_epoch
         Called after each epoch with its number and the validation loss.
     """
-    options = _checked_options(strategy, epochs=epochs, width=width, depth=depth, learning_rate=learning_rate)
     if not isinstance(prior := prior or Prior.solar(), Prior):
         raise SolarflowError(f"prior must be a solarflow.Prior, as from build_prior; got {type(prior).__name__}.")
     problem = _problem(instrument, fixed, weights)
+    options = training_options(strategy, problem, epochs=epochs, width=width, depth=depth, learning_rate=learning_rate)
     window = Window.around_lines(problem.instrument) if strategy == "projected" else paper_window(problem.instrument)
     settings = {
         "solarflow_version": __version__,
@@ -149,21 +141,6 @@ def run_training(
     curves = [schedule.losses for schedule in run.schedules]
     earlier = {"projector_validation_loss": curves[0]} if len(curves) > 1 else {}
     return Model({**run.settings, **earlier, "validation_loss": curves[-1]}, tensors, report)
-
-
-def _checked_options(strategy: str, **given: Any) -> dict[str, Any]:
-    if strategy not in DEFAULTS:
-        raise SolarflowError(f"Unknown strategy {strategy!r}. The strategies are {', '.join(DEFAULTS)}.")
-    if strategy != "projected" and given["depth"] is not None:
-        raise SolarflowError("The paper's perceptrons always have four layers. Leave out depth.")
-    options = DEFAULTS[strategy] | {name: value for name, value in given.items() if value is not None}
-    for name, most in _LIMITS.items():
-        if options[name] is not None:
-            options[name] = whole_number(options[name], name, 1, most)
-    options["learning_rate"] = to_number(options["learning_rate"], "1", "learning_rate")
-    if options["learning_rate"] <= 0:
-        raise SolarflowError(f"learning_rate must be positive; got {options['learning_rate']:g}.")
-    return options
 
 
 def _problem(given: Any, fixed: Mapping[str, Any] | None, weights: Any) -> Problem:

@@ -18,7 +18,7 @@ from solarflow.nn.training.devices import reduced_precision, to_host
 from solarflow.nn.training.stage import Stage
 from solarflow.variables import FIELD
 
-_MINIBATCH, _STEPS_PER_EPOCH = 1024, 96
+_MINIBATCH = 1024
 #: In adaptation, the share of each minibatch that is real. The rest keeps the network from forgetting.
 _REAL_SHARE = 0.25
 
@@ -50,9 +50,11 @@ class GatedStage(Stage):
 
     memory, weight_decay = 40, 0.02
 
-    def __init__(self, recipe: Recipe, initial: Tensors, device: torch.device, real: Batch | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, initial: Tensors, device: torch.device, steps: int, real: Batch | None = None
+    ) -> None:
         super().__init__(recipe, initial, device)
-        self.make_batch, self.real, self.filled = partial(make_batch, recipe), real, 0
+        self.make_batch, self.steps, self.real, self.filled = partial(make_batch, recipe), steps, real, 0
         self.importance = torch.tensor(IMPORTANCE, device=device)
 
     def remember(self, batch: Batch, epoch: int) -> None:
@@ -68,10 +70,10 @@ class GatedStage(Stage):
 
     def learn(self, rng: np.random.Generator, start: float, end: float) -> None:
         """Rows are drawn in proportion to their emphasis."""
-        candidates = rng.integers(self.filled, size=8 * _STEPS_PER_EPOCH * _MINIBATCH)
+        candidates = rng.integers(self.filled, size=8 * self.steps * _MINIBATCH)
         drawn = candidates[rng.random(len(candidates)) * 2 < self.replay.emphasis[candidates, 0]]
-        steps = np.resize(drawn, (_STEPS_PER_EPOCH, _MINIBATCH))
-        for rows, rate in zip(steps, np.linspace(start, end, _STEPS_PER_EPOCH), strict=True):
+        steps = np.resize(drawn, (self.steps, _MINIBATCH))
+        for rows, rate in zip(steps, np.linspace(start, end, self.steps), strict=True):
             batch = self.replay.take(rows)
             if self.real is not None:
                 real = self.real.take(rng.integers(len(self.real.inputs), size=int(_REAL_SHARE * _MINIBATCH)))

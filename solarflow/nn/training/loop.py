@@ -1,6 +1,7 @@
 """The training loop, with its checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -21,6 +22,7 @@ from solarflow.nn.training.devices import to_host
 from solarflow.nn.training.stage import Stage
 
 _CHECKPOINT_SECONDS = 5
+_REPORTS = 20
 #: A validation loss this many times the untrained network's, or than 1, is divergence.
 _DIVERGED = 3.0
 log = logging.getLogger("solarflow")
@@ -107,6 +109,8 @@ class Run:
         self._keep(stage)
         if time.monotonic() - self.written > _CHECKPOINT_SECONDS or schedule.epoch == 1:
             self._write()
+        if schedule.epoch % math.ceil(schedule.last / _REPORTS) == 0 or schedule.epoch == schedule.last:
+            log.info("Epoch %d of %d: validation loss %.4f", schedule.epoch, schedule.last, loss)
         self.on_epoch(self.epochs, loss)
 
     def _keep(self, stage: Stage) -> None:

@@ -35,7 +35,7 @@ def adapt_tensors(run: Run, recipe: Recipe, device: torch.device, real: Batch) -
     """Go on training the projected network in the recipe's tensors, with real rows among the simulated ones."""
     weights = {name: array for name, array in recipe.tensors.items() if name.endswith((".weight", ".bias"))}
     preprocessing = {name: array for name, array in recipe.tensors.items() if name not in weights}
-    stage = partial(gated.GatedStage, initial=weights, device=device, real=real)
+    stage = partial(gated.GatedStage, initial=weights, device=device, steps=run.settings["steps"], real=real)
     with one_thread():
         return run.train(recipe._replace(tensors=preprocessing), [stage])
 
@@ -43,4 +43,4 @@ def adapt_tensors(run: Run, recipe: Recipe, device: torch.device, real: Batch) -
 def _new_gated(settings: Mapping[str, Any], device: torch.device, recipe: Recipe) -> Stage:
     inputs = make_batch(recipe, 0, 1).inputs.shape[1]
     initial = gated.initial_weights(recipe.generator(0), inputs, settings["width"], settings["depth"])
-    return gated.GatedStage(recipe, initial, device)
+    return gated.GatedStage(recipe, initial, device, settings["steps"])
