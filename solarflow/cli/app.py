@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 import solarflow as sf
-from solarflow.cli import analysis, formats, inverting, networks, regularization
+from solarflow.cli import analysis, formats, inverting, networks, regularization, watching
 from solarflow.cli.output import console, errors
 from solarflow.errors import SolarflowError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (inverting, formats, networks, regularization, analysis):
+for module in (inverting, formats, networks, regularization, analysis, watching):
     app.add_typer(module.commands)
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     log = logging.getLogger("solarflow")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    # Unwind as on Ctrl-C, so that workers stop and no partial store is left.
+    # Unwind as on Ctrl-C, so that workers stop and the job's state is recorded.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

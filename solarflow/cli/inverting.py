@@ -9,7 +9,7 @@ import solarflow as sf
 from solarflow.cli import options
 from solarflow.cli.options import assignments, numbers
 from solarflow.cli.output import console
-from solarflow.cli.running import open_input, run_job, write_with_progress
+from solarflow.cli.running import run_job, run_work
 from solarflow.errors import OutputExistsError
 
 commands = typer.Typer()
@@ -38,46 +38,51 @@ def invert(
     quiet_sun_velocity: Annotated[float, typer.Option(help="km/s; -0.295 adds the convective blueshift.")] = 0.0,
     chi2: Annotated[bool, typer.Option("--chi2", help="Give chi2 with --method network too.")] = False,
     device: options.Device = "cpu",
+    series: Annotated[
+        bool, typer.Option("--series", help="Each INPUT is a frame of one store, which later runs can extend.")
+    ] = False,
+    each: options.Each = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     overwrite: options.Overwrite = False,
     detach: options.Detach = False,
 ) -> None:
     """Invert Stokes profiles into a Zarr store of maps."""
-    from dataclasses import replace
+    from solarflow.jobs.recipes import inversion
+    from solarflow.jobs.submitting import plan
 
-    from solarflow.fitting.problem import WEAK_POLARIZATION
-    from solarflow.io.layout import instrument_of
-
-    obs = open_input(inputs, output, overwrite)
-    atm = sf.invert(
-        obs,
-        replace(instrument_of(obs.attrs), mask=[numbers(text, "--mask") for text in mask]) if mask else None,
-        method,
-        model,
-        numbers(noise, "--noise"),
-        numbers(weights, "--weights"),
-        assignments(fixed, "--fixed"),
-        bounds=assignments(bounds, "--bounds"),
-        weak_polarization=WEAK_POLARIZATION if weak_polarization is None else weak_polarization,
-        quiet_sun_velocity=quiet_sun_velocity,
-        chi2=chi2,
-        device=device,
-    )
-    run_job("Inverting", atm, output, inputs, overwrite, scheduler, workers, detach)
+    settings = {
+        "method": method,
+        "model": model,
+        "noise": numbers(noise, "--noise"),
+        "weights": numbers(weights, "--weights"),
+        "fixed": assignments(fixed, "--fixed"),
+        "bounds": assignments(bounds, "--bounds"),
+        "mask": [numbers(text, "--mask") for text in mask] if mask else None,
+        "weak_polarization": weak_polarization,
+        "quiet_sun_velocity": quiet_sun_velocity,
+        "chi2": chi2,
+        "device": device,
+    }
+    recipe = inversion(**{name: value for name, value in settings.items() if value is not None})
+    run_work("Inverting", plan(recipe, inputs, output, series, each, overwrite), scheduler, workers, detach)
 
 
 @commands.command()
 def convert(
     inputs: options.Inputs,
     output: options.Store,
+    each: options.Each = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
     overwrite: options.Overwrite = False,
     detach: options.Detach = False,
 ) -> None:
     """Write a scan, with its calibration, as a Zarr store of profiles."""
-    run_job("Converting", open_input(inputs, output, overwrite), output, inputs, overwrite, scheduler, workers, detach)
+    from solarflow.jobs.recipes import CONVERSION
+    from solarflow.jobs.submitting import plan
+
+    run_work("Converting", plan(CONVERSION, inputs, output, False, each, overwrite), scheduler, workers, detach)
 
 
 @commands.command()
@@ -92,24 +97,22 @@ def demo(
     """Simulate a sunspot scan, invert it, and compare the maps with the truth."""
     import xarray as xr
 
-    from solarflow.io.stores import check_output
-    from solarflow.jobs.cluster import connect
-    from solarflow.jobs.writing import count_tiles, write_store
+    from solarflow.io.locations import locate
+    from solarflow.jobs.recipes import of_dataset
+    from solarflow.jobs.work import Setting
     from solarflow.operations.compare import median_errors
     from solarflow.operations.simulate import simulate_sunspot
     from solarflow.plotting.maps import overview
 
     scan, truth_store, maps, picture = (output / name for name in ("scan.zarr", "truth.zarr", "maps.zarr", "maps.png"))
-    for store in (scan, truth_store, maps):
-        check_output(store, overwrite)
     if picture.exists() and not overwrite:
         raise OutputExistsError(f"{picture} already exists. Choose another folder, or pass --overwrite.")
     simulated, truth = simulate_sunspot(size, seed)
-    with connect(scheduler, workers, count_tiles(simulated)) as client:
-        write_store(truth, truth_store, client, overwrite)
-        write_with_progress("Simulating", simulated, scan, overwrite, client)
+    with sf.jobs.connect(scheduler, workers, simulated["profiles"].data.npartitions) as client:
+        of_dataset(truth, locate(truth_store), (), overwrite)(Setting(client))
+        run_job("Simulating", simulated, scan, (), overwrite, client, None)
         obs = sf.open_stokes(scan)
-        write_with_progress("Inverting", sf.invert(obs), maps, overwrite, client)
+        run_job("Inverting", sf.invert(obs), maps, [scan], overwrite, client, None)
     atm = xr.open_zarr(maps).compute()
     console.print("Median error against the truth, where the signal is not weak:")
     for name, error in median_errors(atm, xr.open_zarr(truth_store)).items():

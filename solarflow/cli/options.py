@@ -1,6 +1,5 @@
 """Options that several commands share, and the parsing of their values."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,16 +8,18 @@ from solarflow.errors import SolarflowError
 
 Inputs = Annotated[
     list[str],
-    typer.Argument(metavar="INPUT...", help="Hinode Level-1 files, a folder or a glob pattern, or a Zarr store."),
+    typer.Argument(metavar="INPUT...", help="Instrument files, a folder or a glob pattern, or a Zarr store."),
 ]
-Store = Annotated[Path, typer.Option("--output", "-o", help="The Zarr store to write.")]
+# Text, as a Path would spoil a URL.
+Store = Annotated[str, typer.Option("--output", "-o", help="The Zarr store to write: a path, or s3://bucket/name.")]
+Each = Annotated[bool, typer.Option("--each", help="Give each INPUT a store of its own, in the folder OUTPUT.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output of solarflow.")]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="A running Dask scheduler. Default: a cluster on this machine."),
 ]
 Workers = Annotated[int | None, typer.Option(help="Worker processes on this machine. Default: one per core.")]
-Detach = Annotated[bool, typer.Option("--detach", help="Leave the job running on the scheduler, and return.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Leave the job running, and return. See status and cancel.")]
 Device = Annotated[str, typer.Option(help="Where the network runs, such as cuda.")]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 Fixed = Annotated[

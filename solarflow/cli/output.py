@@ -1,15 +1,16 @@
 """What the commands print."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 if TYPE_CHECKING:
-    from solarflow.jobs.writing import Summary
+    from solarflow.jobs.runs import Report
 
 # Paths and header values are text, never markup.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -18,16 +19,59 @@ errors = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, std
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a function that takes how much is done, and of how much."""
-    with Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=errors) as progress:
-        task = progress.add_task(title, total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)
+    """Yield a function that takes how much is done, and of how much. The bar appears at its first call."""
+    progress = Progress(*Progress.get_default_columns(), TimeElapsedColumn(), console=errors)
+    task = progress.add_task(title, total=None)
+
+    def advance(done: int, total: int) -> None:
+        progress.update(task, completed=done, total=total or None)
+        progress.start()
+
+    try:
+        yield advance
+    finally:
+        if progress.live.is_started:
+            progress.stop()
 
 
-def print_summary(summary: "Summary", path: Path) -> None:
-    """The rate, and the share of pixels with each flag."""
-    rate = summary.pixels / summary.seconds
-    console.print(f"Wrote {path}: {summary.pixels:,} pixels in {summary.seconds:.1f} s ({rate:,.0f} pixels/s)")
-    for name, count in summary.flags.items():
-        if count or name not in ("not_processed", "no_quiet_sun"):
-            console.print(f"  {name.replace('_', ' '):<14}{count / summary.pixels:7.1%}{count:>14,}")
+def print_outcome(report: "Report", output: object) -> None:
+    """What a command that started a job ends with."""
+    done, unit = report.done - report.resumed, report.unit
+    if report.state == "running":
+        name = shlex.quote(str(output))
+        console.print(f"The job is running. Watch it: solarflow status {name}\nStop it: solarflow cancel {name}")
+    elif report.state != "finished":
+        print_status(report, output)
+    elif report.resumed and not done:
+        console.print(f"{output} is already finished; nothing was left to do. Pass --overwrite to compute it again.")
+    else:
+        earlier = f", after {report.resumed:,} in earlier runs" if report.resumed else ""
+        console.print(f"Wrote {output}: {done:,} {unit} in {report.seconds:.1f} s ({_rate(report)}){earlier}")
+        _print_flags(report)
+
+
+def print_status(report: "Report", output: object) -> None:
+    """All that is known of a job."""
+    share = f" ({report.done / report.total:.1%})" if report.total else ""
+    console.print(f"{output}: {report.state}")
+    console.print(f"  progress   {report.done:,} of {report.total:,} {report.unit}{share}")
+    console.print(f"  rate       {_rate(report)} over {timedelta(seconds=round(report.seconds))}")
+    if report.seconds_left is not None:
+        console.print(f"  time left  {timedelta(seconds=round(report.seconds_left))}")
+    console.print(f"  failed     {len(report.failures) or 'none'}")
+    for where, cause in report.failures.items():
+        console.print(f"    {where}: {cause}")
+    if report.error and not report.failures:
+        console.print(f"  error      {report.error}")
+    if report.state not in ("running", "finished"):
+        console.print("The command that began the job resumes it.")
+
+
+def _rate(report: "Report") -> str:
+    return f"{report.rate:{',.0f' if report.rate >= 100 else '.3g'}} {report.unit}/s"
+
+
+def _print_flags(report: "Report") -> None:
+    for name, count in report.flags.items():
+        if count or name in ("good", "bad_input", "weak_signal", "not_converged", "at_bound"):
+            console.print(f"  {name.replace('_', ' '):<22}{count / report.done:7.1%}{count:>14,}")

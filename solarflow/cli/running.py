@@ -1,46 +1,71 @@
-"""Running a lazy Dataset into a store, for every command that writes one."""
+"""Running work and reporting on it, for every command that writes a store or may be detached."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import solarflow as sf
-from solarflow.cli.output import print_summary, progress_bar
+from solarflow.cli.output import print_outcome, progress_bar
 
 if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
+    from solarflow.io.locations import Place
+    from solarflow.jobs.runs import OnProgress
+    from solarflow.jobs.work import Work
 
-def open_input(inputs: list[str], output: Path, overwrite: bool) -> "xr.Dataset":
+
+def open_input(inputs: Sequence["Place"], output: "Place", overwrite: bool = False) -> "xr.Dataset":
+    """The observation, in tiles fit for a job."""
+    from solarflow.io.locations import locate
     from solarflow.io.opening import find_inputs
-    from solarflow.io.stores import check_output
-    from solarflow.jobs.writing import retile
+    from solarflow.io.stores import check_apart
+    from solarflow.jobs.tiling import retile
 
     paths = find_inputs(inputs)
-    check_output(output, overwrite, paths)
+    check_apart(locate(output), paths)
     return retile(sf.open_stokes(paths))
 
 
 def run_job(
     title: str,
     dataset: "xr.Dataset",
-    output: Path,
-    inputs: list[str],
+    output: "Place",
+    inputs: Sequence["Place"],
     overwrite: bool,
-    scheduler: str | None,
+    scheduler: "str | Client | None",
     workers: int | None,
     detach: bool = False,
 ) -> None:
-    from solarflow.jobs.cluster import connect
-    from solarflow.jobs.writing import count_tiles
+    """Write a lazy Dataset that was made from `inputs`, and whose attributes hold all its settings."""
+    from solarflow.io.locations import locate
+    from solarflow.io.opening import find_inputs
+    from solarflow.jobs.recipes import of_dataset
 
-    with connect(scheduler, workers, count_tiles(dataset)) as client:
-        write_with_progress(title, dataset, output, overwrite, client)
+    paths = find_inputs(inputs) if inputs else []
+    run_work(title, of_dataset(dataset, locate(output), paths, overwrite), scheduler, workers, detach)
 
 
-def write_with_progress(title: str, dataset: "xr.Dataset", output: Path, overwrite: bool, client: "Client") -> None:
-    from solarflow.jobs.writing import write_store
+def run_function(
+    title: str,
+    function: Callable[["OnProgress"], Any],
+    output: "Place",
+    unit: str,
+    scheduler: str | None,
+    workers: int | None,
+    detach: bool,
+) -> None:
+    """Run ``function(progress)`` as `solarflow.jobs.run` does."""
+    from solarflow.io.locations import locate
+    from solarflow.jobs.work import FunctionWork
+
+    run_work(title, FunctionWork(locate(output), function, unit), scheduler, workers, detach)
+
+
+def run_work(title: str, work: "Work", scheduler: "str | Client | None", workers: int | None, detach: bool) -> None:
+    """Run or detach any work, with a progress bar and a summary."""
+    from solarflow.jobs.submitting import start
 
     with progress_bar(title) as advance:
-        summary = write_store(dataset, output, client, overwrite, advance)
-    print_summary(summary, output)
+        report = start(work, scheduler, workers, detach, advance)
+    print_outcome(report, work.output)

@@ -1,111 +1,114 @@
-"""Zarr stores: opening them, laying them out, and replacing them safely."""
+"""Zarr stores: opening them, laying them out, and telling which may be replaced."""
 
-import json
-import re
-import shutil
-import uuid
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
+import dask.array as da
 import xarray as xr
-import zarr
-from zarr.codecs import BloscCodec
+from dask.base import tokenize
 from zarr.errors import ZarrUserWarning
+from zarr.storage import MemoryStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
+from solarflow.io.chunks import CODEC
 from solarflow.io.layout import ATMOSPHERE, OBSERVATION, check_version, fill_value
+from solarflow.io.locations import JOB_FOLDER, METADATA, UNFINISHED, Location, children, read_json, stamps
 
-# Noise hardly compresses, so the fastest codec costs the least in all.
-_CODEC = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
-
-
-def is_store(path: Path) -> bool:
-    """Whether `path` is a Zarr group or array, ours or not."""
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+# Fixed, as xarray would choose each frame of a series its own epoch.
+_TIME_ENCODING = {"units": "nanoseconds since 1970-01-01", "dtype": "int64", "fill_value": -(2**63)}
 
 
-def open_observation(path: Path) -> xr.Dataset:
-    """Open a store of profiles that solarflow wrote."""
+def is_store(path: Location) -> bool:
+    """Whether `path` is a Zarr group or array, ours or not, or the beginnings of one of ours."""
+    return any((path / name).exists() for name in (METADATA, ".zgroup", ".zarray", JOB_FOLDER))
+
+
+def open_store(path: Location) -> xr.Dataset:
+    """Open a finished store lazily, with its coordinates in memory."""
+    root = read_json(path / METADATA)
+    if UNFINISHED in root.get("attributes", {}) if isinstance(root, dict) else (path / JOB_FOLDER).exists():
+        raise SolarflowError(
+            f"{path} is unfinished. See 'solarflow status'; the command that began it will complete it."
+        )
     try:
-        dataset = xr.open_zarr(path, consolidated=False)
+        options = getattr(path, "storage_options", None)
+        dataset = xr.open_dataset(
+            str(path),
+            engine="zarr",
+            consolidated=False,
+            cache=False,
+            storage_options=dict(options) if options else None,
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SolarflowError(f"{path} is damaged, or is not a solarflow store ({error}).") from error
     check_version(dataset.attrs, str(path))
+    # Named after the files, so that neither a scheduler nor a resumed job takes new values for old ones.
+    token = tokenize(str(path), content_stamps(path))
+    lazy = {
+        name: variable.variable.chunk(variable.encoding["preferred_chunks"], name=f"stored-{name}-{token}")
+        for name, variable in dataset.data_vars.items()
+    }
+    # Inherited encodings would bind a later write to this store's chunks and Zarr version.
+    return dataset.assign(lazy).assign_coords(dataset.coords.to_dataset().compute().coords).drop_encoding()
+
+
+def open_observation(path: Location) -> xr.Dataset:
+    """Open a store of profiles that solarflow wrote."""
+    dataset = open_store(path)
     kind = dataset.attrs.get("solarflow_kind")
     if kind != OBSERVATION or "profiles" not in dataset:
         holds = "inversion results; open them with xarray.open_zarr" if kind == ATMOSPHERE else "something else"
         raise SolarflowError(f"{path} is not a solarflow store of Stokes profiles: it holds {holds}.")
-    # Inherited encodings would bind a later write to this store's chunks and Zarr version.
-    return _with_loaded_coords(dataset).drop_encoding()
+    return dataset
 
 
-def create_store(dataset: xr.Dataset, path: Path) -> dict[str, Any]:
-    """Write all but the data variables' values, and return their arrays: one chunk for each Dask block."""
-    encoding: dict[Any, dict[str, Any]] = {
-        name: {"chunks": variable.data.chunksize, "compressors": [_CODEC], "fill_value": fill_value(name)}
-        for name, variable in dataset.data_vars.items()
-    }
-    # Stand-ins of one block each, as xarray would build a graph of all the writes.
-    template = _with_loaded_coords(dataset).assign(
-        {name: xr.zeros_like(variable.variable).chunk(-1) for name, variable in dataset.data_vars.items()}
-    )
+def content_stamps(path: Location) -> list[tuple[str, int, str]]:
+    """The `stamps` of a file or a store, without those of a job's own records."""
+    return [stamp for stamp in stamps(path) if not stamp[0].startswith(f"/{JOB_FOLDER}/")]
+
+
+def store_objects(dataset: xr.Dataset, tiled: Collection[Hashable]) -> dict[str, bytes]:
+    """The files of a store of `dataset`, but for the chunks of the `tiled` variables: one for each Dask block."""
+    template = dataset.drop_encoding()
+    encoding: dict[Hashable, dict[str, Any]] = {}
+    for name, variable in dataset.variables.items():
+        if name in tiled:
+            # A stand-in of one block, as xarray would build a graph of all the writes.
+            template[name] = (variable.dims, da.empty(variable.shape, dtype=variable.dtype, chunks=-1), variable.attrs)
+            encoding[name] = {"chunks": variable.data.chunksize, "compressors": [CODEC]}
+        elif variable.dtype.kind == "U":  # Zarr 3 has no fixed-width strings
+            template[name] = variable.to_base_variable().astype(object)
+        elif variable.dtype.kind == "M":
+            encoding[name] = dict(_TIME_ENCODING)
+        if variable.dtype.kind == "f" or name == "status":
+            encoding.setdefault(name, {})["fill_value"] = fill_value(name)
+    objects: dict[str, Any] = {}
     with warnings.catch_warnings():
         # Without consolidated metadata it is xarray.open_zarr that warns, at every reading.
         warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
-        template.drop_encoding().to_zarr(
-            path, mode="w-", encoding=encoding, compute=False, zarr_format=3, safe_chunks=False
-        )
-    group = zarr.open_group(path, mode="r+")
-    return {str(name): group[str(name)] for name in dataset.data_vars}
+        template.to_zarr(MemoryStore(objects), encoding=encoding, compute=False, zarr_format=3, safe_chunks=False)
+    return {key: buffer.to_bytes() for key, buffer in objects.items()}
 
 
-def check_output(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuse an output that would destroy anything but, with `overwrite`, an earlier store of ours."""
-    if re.match(r"\w{2,}:/", str(path)):
-        raise SolarflowError(f"The output must be a path on a file system, not {path}.")
-    target = path.resolve()
+def check_apart(output: Location, inputs: Iterable[Location]) -> None:
+    """Refuse an output that holds an input, or lies within one."""
     for source in inputs:
-        if source.is_relative_to(target) or target.is_relative_to(source):
-            raise OutputExistsError(f"The output {path} overlaps the input {source}. Choose another place.")
-    if not target.exists() or (target.is_dir() and not any(target.iterdir())):
-        return
-    if not overwrite:
-        raise OutputExistsError(f"{path} already exists. Choose another name, or pass --overwrite.")
-    if not _is_ours(target):
-        raise OutputExistsError(f"{path} is not a solarflow store, so --overwrite will not delete it.")
-    strays = [p.name for p in target.iterdir() if p.name != "zarr.json" and p.name[0] != "." and not is_store(p)]
-    if strays:
-        raise OutputExistsError(f"{path} also holds {strays[0]}, which solarflow did not write. Move it first.")
+        shorter, longer = sorted((f"{str(path).rstrip('/')}/" for path in (output, source)), key=len)
+        if longer.startswith(shorter):
+            raise OutputExistsError(f"The output {output} overlaps the input {source}. Choose another place.")
 
 
-@contextmanager
-def replacing(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a hidden sibling to write to, which takes the place of `path` only once it is complete."""
-    check_output(path, overwrite)
-    target = path.resolve()
-    scratch = target.with_name(f".{target.name}.partial-{uuid.uuid4().hex[:8]}")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch / "new"
-        check_output(path, overwrite)
-        if target.exists():
-            target.rename(scratch / "old")
-        (scratch / "new").rename(target)
-    finally:
-        if (scratch / "old").exists() and not target.exists():
-            (scratch / "old").rename(target)
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _with_loaded_coords(dataset: xr.Dataset) -> xr.Dataset:
-    return dataset.assign_coords(dataset.coords.to_dataset().compute().coords)
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        return "solarflow_kind" in json.loads((path / "zarr.json").read_bytes())["attributes"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+def replaceable_arrays(path: Location) -> list[Location]:
+    """The arrays to delete before `path` is written afresh. Refuses a place that holds anything of the user's."""
+    entries = [entry for entry in children(path) if not entry.name.startswith(".")]
+    attributes = (root.get("attributes") or {}) if isinstance(root := read_json(path / METADATA), dict) else {}
+    ours = "solarflow_kind" in attributes or (path / JOB_FOLDER).exists()
+    if path.is_file() or (entries and not ours):
+        raise OutputExistsError(f"{path} already exists and is not a solarflow store, so it will not be replaced.")
+    arrays = [entry for entry in entries if entry.name not in (METADATA, JOB_FOLDER)]
+    for array in arrays:
+        names = {entry.name for entry in children(array) if not entry.name.startswith(".")}
+        if array.is_file() or not names <= {METADATA, "c"}:
+            raise OutputExistsError(f"{path} also holds {array.name}, which solarflow did not write. Move it first.")
+    return arrays

@@ -26,13 +26,18 @@ log = logging.getLogger("solarflow")
 
 
 @contextmanager
-def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKERS) -> Iterator[Client]:
+def connect(
+    scheduler: str | Client | None = None, workers: int | None = None, useful: int = MAX_WORKERS
+) -> Iterator[Client]:
     """A client of the scheduler at an address, or of a cluster started here and stopped afterwards.
 
-    By default that cluster has a worker for each core, but no more than are `useful`.
+    By default that cluster has a worker for each core, but no more than are `useful`. A client that
+    is given is used as it is, and left open.
     """
-    if workers is not None and (scheduler or not 1 <= workers <= MAX_WORKERS):
-        raise SolarflowError(f"--workers takes 1 to {MAX_WORKERS}, and only without --scheduler; got {workers}.")
+    check_workers(scheduler, workers)
+    if isinstance(scheduler, Client):
+        yield scheduler
+        return
     if scheduler:
         with silence_logging_cmgr(logging.CRITICAL), _remote(scheduler) as client:
             if not client.nthreads():
@@ -56,6 +61,12 @@ def connect(scheduler: str | None, workers: int | None, useful: int = MAX_WORKER
         yield client
 
 
+def check_workers(scheduler: str | Client | None, workers: int | None) -> None:
+    """Refuse a size that no embedded cluster can have."""
+    if workers is not None and (scheduler or not 1 <= workers <= MAX_WORKERS):
+        raise SolarflowError(f"--workers takes 1 to {MAX_WORKERS}, and only without --scheduler; got {workers}.")
+
+
 def _remote(address: str) -> Client:
     try:
         # Client's own timeout ends once a port accepts, and then it waits for ever for a greeting.
@@ -63,8 +74,8 @@ def _remote(address: str) -> Client:
         return Client(address, timeout=CONNECT_SECONDS)
     except Exception as error:
         raise SolarflowError(
-            f"No Dask scheduler answers at {address} ({str(error) or 'timed out'}). Check the address, or leave "
-            "out --scheduler to run on this machine."
+            f"No Dask scheduler answers at {address} ({str(error) or 'timed out'}). Check the address and, for "
+            "tls://, your certificate; or leave out --scheduler to run on this machine."
         ) from error
 
 

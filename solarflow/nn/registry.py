@@ -2,6 +2,9 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from solarflow.fitting.problem import Problem
 from solarflow.nn.model import Model, load_model
 
 SHIPPED = Path(__file__).parent / "weights"
+_PINNED: ContextVar[str | None] = ContextVar("model_hash", default=None)
 log = logging.getLogger("solarflow")
 
 
@@ -26,12 +30,24 @@ def keep(model: Model) -> Path:
     return path
 
 
+@contextmanager
+def pinned(model_hash: str | None) -> Iterator[None]:
+    """Make `find_model` repeat a recorded choice: that network or, for ``"none"``, none."""
+    token = _PINNED.set(model_hash)
+    try:
+        yield
+    finally:
+        _PINNED.reset(token)
+
+
 def find_model(problem: Problem) -> Model | None:
     """The network that fits the problem; of several in one folder, the one trained longest."""
+    if (wanted := _PINNED.get()) == "none":
+        return None
     for folder in (SHIPPED, cache_folder()):
         loaded = (_load(path, path.stat().st_mtime_ns) for path in sorted(folder.glob("*.safetensors")))
         fitting = [model for model in loaded if model and model.strategy == "projected" and _fits(model, problem)]
-        if fitting:
+        if fitting := [model for model in fitting if wanted in (None, model.hash)]:
             return max(
                 fitting,
                 key=lambda model: (len(model.settings["validation_loss"]), model.instrument.fixed == problem.fixed),

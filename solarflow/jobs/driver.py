@@ -1,0 +1,191 @@
+"""The driver: it keeps a few tiles in flight for each worker thread, and accounts for what comes back."""
+
+import errno
+import pickle
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+
+from distributed import Client, Future
+
+from solarflow.errors import SolarflowError
+from solarflow.jobs.job import Frame, Job
+from solarflow.jobs.ledger import Ledger
+from solarflow.jobs.preflight import Requirements, UnfitWorkerError
+from solarflow.jobs.runs import HEARTBEAT_SECONDS, JobError, Run, describe
+from solarflow.jobs.tile import Destination, TileTask
+from solarflow.jobs.tiling import Index, TileGraph, Tiling, tile_graphs
+
+ATTEMPTS = 3
+#: So many tiles failing in a row are no bad luck, and the rest would fail too.
+MAX_FAILURES_IN_A_ROW = 500
+#: One running and two waiting hide the round trip to the driver, and show an adaptive cluster that there is more.
+_IN_FLIGHT_PER_THREAD = 3
+_RETRY_SECONDS = 1.0
+_RESUME = "The same command resumes the job."
+
+
+@dataclass(eq=False)
+class _Open:
+    """A frame with tiles outstanding."""
+
+    frame: Frame
+    tiling: Tiling
+    destination: Destination
+    counts: Counter[str]
+    task_name: str = field(default_factory=lambda: f"tile-{uuid.uuid4().hex}")
+
+
+@dataclass(eq=False)
+class _Tile:
+    owner: _Open
+    index: Index
+    attempt: int = 1
+    due: float = 0.0
+
+    @property
+    def label(self) -> str:
+        return self.owner.tiling.label(self.index)
+
+
+class Driver:
+    """Runs what is missing of a job."""
+
+    def __init__(self, job: Job, ledger: Ledger, run: Run, client: Client) -> None:
+        self.job, self.ledger, self.run, self.client = job, ledger, run, client
+        self.counts = ledger.counts
+        self.flying: dict[Future, _Tile] = {}
+        self.landed: SimpleQueue[Future] = SimpleQueue()
+        self.retries: deque[_Tile] = deque()
+        self.failures_in_a_row = 0
+        self.threads, self.counted = 0, -HEARTBEAT_SECONDS
+
+    def drive(self, on_start: Callable[[], None]) -> None:
+        """Return once the store is finished, or raise `JobError`. `on_start` is called whenever a tile leaves."""
+        self.run.report.resumed = self.counts["pixels"]
+        fresh = self._missing_tiles()
+        try:
+            while True:
+                while len(self.flying) < self._room() and (work := self._due_retry() or next(fresh, None)):
+                    self._submit(*work)
+                    on_start()
+                if not self.flying and not self.retries:
+                    break
+                self._collect()
+        finally:
+            if self.flying and self.client.status == "running":
+                self.client.cancel(list(self.flying))
+        self._report()
+        self._check_whole()
+        self.ledger.finish(self.run)
+
+    def _missing_tiles(self) -> Iterator[tuple[_Tile, TileGraph]]:
+        for frame in self.job.frames:
+            if self.ledger.is_whole(frame.name) or not (opened := self._open(frame)):
+                continue
+            written = self.ledger.written_tiles(frame.name)
+            for counts in written.values():
+                self.run.report.resumed += counts["pixels"]
+                self._count(opened, counts)
+            self._report()
+            missing = (index for index in opened.tiling.indices() if index not in written)
+            for graph in tile_graphs(opened.tiling, missing, self.client):
+                yield _Tile(opened, graph.index), graph
+
+    def _open(self, frame: Frame) -> _Open | None:
+        try:
+            tiling = Tiling.of(frame.build()).loaded(self.client)
+            formats = self.ledger.open_frame(self.run, frame, tiling)
+        except SolarflowError as error:
+            if not self.job.series:
+                raise
+            self.run.report.failures[frame.name] = str(error)
+            self._report()
+            return None
+        requirements = Requirements(self.job.output, self.run.staging, frame.inputs[:1])
+        return _Open(frame, tiling, Destination(self.job.output, formats, requirements), Counter())
+
+    def _room(self) -> int:
+        if time.monotonic() - self.counted > HEARTBEAT_SECONDS:
+            self.threads, self.counted = sum(self.client.nthreads().values()), time.monotonic()
+        return _IN_FLIGHT_PER_THREAD * max(self.threads, 1)
+
+    def _due_retry(self) -> tuple[_Tile, TileGraph] | None:
+        if not self.retries or self.retries[0].due > time.monotonic():
+            return None
+        tile = self.retries.popleft()
+        # Alone, a tile computes for itself what it had shared, so a failure there is tried again too.
+        return tile, next(tile_graphs(tile.owner.tiling, [tile.index], self.client))
+
+    def _submit(self, tile: _Tile, graph: TileGraph) -> None:
+        owner, name = tile.owner, tile.owner.frame.name
+        slot = (self.ledger.slots[name],) if self.job.series else ()
+        chunks = [(*slot, *block) for block in owner.tiling.blocks(tile.index)]
+        record, pixels = self.ledger.tile_record(name, tile.index), owner.tiling.pixels_in(tile.index)
+        future = self.client.submit(
+            TileTask(owner.destination, graph.private, graph.keys, chunks, record, pixels),
+            pickle.dumps(list(graph.shared)),  # in the open, Dask would put the values in their place
+            *graph.shared.values(),
+            key=(owner.task_name, tile.attempt, *tile.index),
+        )
+        self.flying[future] = tile
+        future.add_done_callback(self.landed.put)
+
+    def _collect(self) -> None:
+        try:
+            futures = [self.landed.get(timeout=HEARTBEAT_SECONDS / 4)]
+        except Empty:
+            futures = []
+        futures += [self.landed.get() for _ in range(self.landed.qsize())]
+        for future in futures:
+            tile = self.flying.pop(future)
+            if future.status == "cancelled":
+                raise JobError(f"The scheduler went away, or dropped the job's tasks. {_RESUME}")
+            # The tile's record, not its result, which may have left with its worker.
+            if counts := self.ledger.read_tile(tile.owner.frame.name, tile.index):
+                self.failures_in_a_row = 0
+                self._count(tile.owner, counts)
+            else:
+                self._fail(tile, future.exception() if future.status == "error" else None)
+        self._report()
+
+    def _count(self, owner: _Open, counts: dict[str, int]) -> None:
+        owner.counts.update(counts)
+        self.counts.update(counts)
+        if owner.counts["pixels"] == owner.tiling.pixels:
+            self.ledger.close_frame(self.run, owner.frame.name, owner.counts)
+
+    def _fail(self, tile: _Tile, error: BaseException | None) -> None:
+        cause = describe(error) if error else "Its worker wrote it where the driver cannot see it."
+        if isinstance(error, UnfitWorkerError):
+            raise error
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise JobError(f"There is no room left for {self.job.output}. Once there is, {_RESUME.lower()}")
+        if tile.attempt < ATTEMPTS:
+            due = time.monotonic() + _RETRY_SECONDS * tile.attempt
+            self.retries.append(_Tile(tile.owner, tile.index, tile.attempt + 1, due))
+        else:
+            where = f"{tile.owner.frame.name}: {tile.label}" if self.job.series else tile.label
+            self.run.report.failures[where] = cause
+            self.ledger.note_failure(self.run, tile.owner.frame.name)
+        self.failures_in_a_row += 1
+        if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+            raise JobError(f"{MAX_FAILURES_IN_A_ROW} tiles failed in a row, the last with {cause} {_RESUME}")
+
+    def _report(self) -> None:
+        plan = self.ledger.plan
+        self.run.report.flags = {name: count for name, count in self.counts.items() if name != "pixels"}
+        self.run.advance(self.counts["pixels"], plan["pixels"] * len(self.ledger.slots) if plan else 0)
+
+    def _check_whole(self) -> None:
+        if failures := self.run.report.failures:
+            where, cause = next(iter(failures.items()))
+            raise JobError(
+                f"{len(failures)} part(s) of {self.job.output} failed, and the rest is written. The first ({where}): "
+                f"{cause}\n'solarflow status' lists them. {_RESUME}"
+            )
+        if absent := [name for name in self.ledger.slots if not self.ledger.is_whole(name)]:
+            raise JobError(f"The frame {absent[0]} was begun earlier and is unfinished. Give it as an input again.")

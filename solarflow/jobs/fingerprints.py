@@ -1,0 +1,66 @@
+"""Digests of all that decides a job's result, in parts, so that a refusal can name the one that differs."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+
+from solarflow.io.locations import Location
+from solarflow.io.stores import content_stamps
+from solarflow.jobs.tiling import Tiling
+from solarflow.physics.instrument import Instrument
+
+Fingerprint = dict[str, str]
+
+
+def digest(value: Any) -> str:
+    """Of anything that JSON can hold, and of arrays."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()[:20]
+
+
+def of_files(paths: Iterable[Location]) -> str:
+    """Changes when any of these files or stores does, but not when their folder is moved."""
+    return digest(sorted((path.name, content_stamps(path)) for path in paths))
+
+
+def of_layout(tiling: Tiling) -> Fingerprint:
+    """The variables, their shapes and their chunks."""
+    variables = {
+        str(name): (v.dims, v.shape, v.dtype.kind.replace("U", "O")) for name, v in tiling.dataset.variables.items()
+    }
+    return {"variables and sizes": digest(variables), "chunks": digest(list(tiling.chunks.values()))}
+
+
+def of_dataset(tiling: Tiling) -> Fingerprint:
+    """The layout, with the attributes, which hold the settings and the model, and the calibration."""
+    dataset = tiling.dataset
+    return {
+        **{str(name): digest(value) for name, value in dataset.attrs.items()},
+        **{str(name): digest(v.values) for name, v in dataset.coords.items() if name not in tiling.names},
+        **of_layout(tiling),
+    }
+
+
+def of_graph(tiling: Tiling) -> str:
+    """Changes with the values of the data variables, or with the way in which Dask will compute them."""
+    return digest({str(name): tokenize(array.data) for name, array in tiling.dataset.data_vars.items()})
+
+
+def of_setting(value: Any) -> str:
+    """Of any argument of an operation."""
+    return digest(value.to_dict()) if isinstance(value, Instrument) else tokenize(value)
+
+
+def differences(one: Mapping[str, str], other: Mapping[str, str]) -> str:
+    """The names of the parts that differ; empty if none does."""
+    return ", ".join(sorted(name for name in {*one, *other} if one.get(name) != other.get(name)))
+
+
+def _plain(value: Any) -> Any:
+    array = np.asarray(value)
+    if array.dtype.kind in "OU":
+        return array.astype(str).tolist()
+    return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]

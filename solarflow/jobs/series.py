@@ -1,0 +1,107 @@
+"""How the frames of a series share one store: each is a chunk along ``time`` of every array."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from solarflow.errors import SolarflowError
+from solarflow.jobs import fingerprints
+from solarflow.jobs.fingerprints import Fingerprint
+from solarflow.jobs.tiling import Tiling
+
+TIME = "time"
+#: Coordinates along `TIME`: the name of each frame's input, and its attributes as JSON.
+NAME, ATTRIBUTES = "frame", "frame_attributes"
+#: Attributes that all frames must have in common.
+_SHARED = ("solarflow_kind", "method", "model_hash")
+
+
+def as_frame(tiling: Tiling, name: str) -> xr.Dataset:
+    """The Dataset as a series of one. Its calibration and pointing gain the dimension too."""
+    dataset = tiling.dataset
+    if TIME in dataset.dims:
+        raise SolarflowError(f"{name} holds {dataset.sizes[TIME]} frames, and a step of a series must be one.")
+    stacked = {
+        key: variable if key in dataset.indexes else variable.set_dims((TIME, *variable.dims))
+        for key, variable in dataset.variables.items()
+    }
+    stacked[TIME] = xr.Variable(TIME, [_start(dataset)])
+    stacked[NAME] = xr.Variable(TIME, np.array([name], object))
+    text = json.dumps(dataset.attrs, default=lambda value: np.asarray(value).tolist())
+    stacked[ATTRIBUTES] = xr.Variable(TIME, np.array([text], object))
+    if "wavelength" in dataset.indexes:
+        stacked["frame_wavelength"] = dataset.variables["wavelength"].to_base_variable().set_dims((TIME, "wavelength"))
+    return xr.Dataset(stacked, attrs=dataset.attrs).set_coords([key for key in stacked if key not in dataset.data_vars])
+
+
+def open_frame(series: xr.Dataset, index: int) -> xr.Dataset:
+    """One frame of a series, with its own attributes and wavelengths, as if it had been processed alone.
+
+    Parameters
+    ----------
+    series
+        The store of a job with ``series=True``, opened.
+    index
+        Its place along ``time``.
+    """
+    if ATTRIBUTES not in series.coords:
+        raise SolarflowError("This Dataset was not written as a series.")
+    frame = series.isel({TIME: index})
+    frame.attrs = json.loads(frame[ATTRIBUTES].values.item())
+    if "frame_wavelength" in frame.coords:
+        frame = frame.assign_coords(wavelength=frame["frame_wavelength"].variable.compute())
+    return frame.drop_vars([NAME, ATTRIBUTES, "frame_wavelength"], errors="ignore")
+
+
+def layout(tiling: Tiling) -> Fingerprint:
+    """What frames must have in common to be stacked."""
+    dataset = tiling.dataset
+    labels = {str(dim): fingerprints.digest(dataset[dim].values) for dim in dataset.indexes if dim != "wavelength"}
+    shared = {key: fingerprints.digest(dataset.attrs.get(key)) for key in _SHARED}
+    return {**fingerprints.of_layout(tiling), **labels, **shared}
+
+
+def check_layout(name: str, found: Fingerprint, expected: Fingerprint) -> None:
+    """Refuse a frame that does not stack on the others."""
+    if differing := fingerprints.differences(found, expected):
+        raise SolarflowError(f"{name} differs from the series in: {differing}. Use --each for unlike scans.")
+
+
+def attribute_digests(tiling: Tiling) -> Fingerprint:
+    """For `common_attributes`."""
+    return {str(name): fingerprints.digest(value) for name, value in tiling.dataset.attrs.items()}
+
+
+def common_attributes(attrs: dict[str, Any], frames: Sequence[Fingerprint]) -> dict[str, Any]:
+    """Those that are true of every frame: one frame's date or pointing must not pass for all."""
+    return {name: value for name, value in attrs.items() if len({frame.get(name) for frame in frames}) == 1}
+
+
+def at_slot(chunks: dict[str, bytes], slot: int, frame: xr.Dataset) -> dict[str, bytes]:
+    """The chunks of a series of one, moved to their place along `TIME`."""
+    moved = {}
+    for key, data in chunks.items():
+        name, _, *index = key.split("/")
+        if TIME in frame.variables[name].dims:
+            moved["/".join([name, "c", str(slot), *index[1:]])] = data
+    return moved
+
+
+def lengthen(root: dict[str, Any], frames: int) -> dict[str, Any]:
+    """Change a store's consolidated metadata to hold this many frames, and return the arrays' own."""
+    arrays = root["consolidated_metadata"]["metadata"]
+    along = {name: array for name, array in arrays.items() if array.get("dimension_names", [])[:1] == [TIME]}
+    for array in along.values():
+        array["shape"][0] = frames
+    return along
+
+
+def _start(dataset: xr.Dataset) -> np.datetime64:
+    known = [v.values[~np.isnat(v.values)] for v in dataset.variables.values() if v.dtype.kind == "M"]
+    if TIME in dataset.coords and dataset[TIME].dtype.kind == "M":
+        known = [dataset[TIME].values.reshape(1)]
+    times = [values.min() for values in known if values.size]
+    return np.datetime64(min(times) if times else "NaT", "ns")

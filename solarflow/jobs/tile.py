@@ -1,0 +1,58 @@
+"""What a worker does: compute one tile, write its chunks, record it, and return a few counts."""
+
+import json
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+import dask.core
+import numpy as np
+from dask.typing import Key
+
+from solarflow.io.chunks import ChunkFormat
+from solarflow.io.locations import Location, publish
+from solarflow.jobs.preflight import Requirements
+from solarflow.variables import Status
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where the tiles of a frame go."""
+
+    store: Location
+    formats: tuple[ChunkFormat, ...]
+    requirements: Requirements
+
+
+@dataclass(frozen=True)
+class TileTask:
+    """One task owns all the stored objects of its tile, so no two ever write the same one."""
+
+    destination: Destination
+    graph: bytes
+    keys: list[Key]
+    chunks: list[tuple[int, ...]]
+    record: Location
+    pixels: int
+
+    def __call__(self, shared_keys: bytes, *shared: Any) -> dict[str, int]:
+        destination = self.destination
+        destination.requirements.enforce()
+        known = dict(zip(pickle.loads(shared_keys), shared, strict=True))
+        # A block that the tiles have in common, as of a broadcast array, is among the known.
+        wanted = [key for key in self.keys if key not in known]
+        known |= zip(wanted, dask.core.get(pickle.loads(self.graph), wanted, dict(known)), strict=True)
+        blocks = [known[key] for key in self.keys]
+        counts, files = {"pixels": self.pixels}, {}
+        for form, index, block in zip(destination.formats, self.chunks, blocks, strict=True):
+            files[destination.store / form.key(index)] = form.encode(block)
+            if form.name == "status":
+                counts |= _count_flags(block)
+        publish(files, destination.requirements.staging)
+        publish({self.record: json.dumps(counts).encode()}, destination.requirements.staging)
+        return counts
+
+
+def _count_flags(status: np.ndarray) -> dict[str, int]:
+    counts = {name.lower(): int(np.count_nonzero(status & flag.value)) for name, flag in Status.__members__.items()}
+    return {"good": int(np.count_nonzero(status == 0)), **counts}

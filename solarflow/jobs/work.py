@@ -1,0 +1,158 @@
+"""The three kinds of work that can be run, here or detached: a store, many stores, and any function."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from distributed import Client
+
+from solarflow.errors import SolarflowError
+from solarflow.io.locations import JOB_FOLDER, Location
+from solarflow.jobs.cluster import MAX_WORKERS, connect
+from solarflow.jobs.driver import Driver
+from solarflow.jobs.job import Job
+from solarflow.jobs.ledger import Ledger
+from solarflow.jobs.preflight import Requirements, UnfitWorkerError
+from solarflow.jobs.runs import JobError, OnProgress, Report, Run, check_free, claim, describe
+from solarflow.jobs.watching import sidecar
+
+#: Enough for one scan's tiles to fill the gap while another is opened or finishes.
+_SCANS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where work runs, and who hears of it."""
+
+    scheduler: str | Client | None = None
+    workers: int | None = None
+    on_progress: OnProgress = lambda done, total: None
+    on_start: Callable[[], None] = lambda: None  # called, at least once, when all checks have passed
+
+
+class Work(Protocol):
+    """What can be pickled, and run anywhere that sees `output`."""
+
+    @property
+    def output(self) -> Location: ...
+
+    def __call__(self, setting: Setting) -> Report: ...
+
+
+@dataclass(frozen=True)
+class StoreWork:
+    """One job. An embedded cluster gets no more workers than there are `tiles`."""
+
+    job: Job
+    tiles: int = MAX_WORKERS
+
+    @property
+    def output(self) -> Location:
+        return self.job.output
+
+    def __call__(self, setting: Setting) -> Report:
+        job, folder = self.job, self.output / JOB_FOLDER
+        check_free(folder, self.output)
+        if (ledger := Ledger(job)).complete:
+            counts = ledger.counts
+            pixels = counts.pop("pixels")
+            return Report("finished", done=pixels, total=pixels, resumed=pixels, flags=dict(counts))
+        with _started(folder, self.output, "pixels", job.frames[-1].inputs[:1], setting, self.tiles) as (run, client):
+            ledger = Ledger(job)  # again, as another run may have come between
+            run.begin()
+            ledger.reopen(run)
+            Driver(job, ledger, run, client).drive(setting.on_start)
+        return run.report
+
+
+@dataclass(frozen=True)
+class ScansWork:
+    """A store in the folder `output` for each scan. One that fails does not stop the others."""
+
+    output: Location
+    scans: dict[str, Callable[[], StoreWork]]
+
+    def __call__(self, setting: Setting) -> Report:
+        with _started(sidecar(self.output), self.output, "scans", (), setting) as (run, client):
+            run.begin()
+            run.advance(0, len(self.scans))
+            setting.on_start()
+            with ThreadPoolExecutor(_SCANS_AT_ONCE) as pool:
+                finished: list[str] = []
+                futures = [pool.submit(self._scan, name, run, client, finished) for name in self.scans]
+                try:
+                    for future in futures:
+                        future.result()
+                except BaseException:
+                    run.stop()
+                    pool.shutdown(cancel_futures=True)
+                    raise
+            if failures := run.report.failures:
+                name, cause = next(iter(failures.items()))
+                raise JobError(f"{len(failures)} of {len(self.scans)} scans failed. The first ({name}): {cause}")
+        return run.report
+
+    def _scan(self, name: str, run: Run, client: Client, finished: list[str]) -> None:
+        def heed(*_: int) -> None:
+            run.advance(len(finished), len(self.scans))
+
+        try:
+            report = self.scans[name]()(Setting(client, None, heed))
+            run.report.resumed += report.resumed == report.total
+            finished.append(name)
+        except UnfitWorkerError:
+            raise
+        except (SolarflowError, OSError) as error:
+            heed()  # raises if the cause is that the whole submission was cancelled
+            run.report.failures[name] = describe(error)
+        heed()
+
+
+@dataclass(frozen=True)
+class FunctionWork:
+    """``function(progress)``, with the cluster's client as the default one."""
+
+    output: Location
+    function: Callable[[OnProgress], Any]
+    unit: str
+
+    def __call__(self, setting: Setting) -> Report:
+        with _started(sidecar(self.output), self.output, self.unit, (), setting) as (run, client), client.as_current():
+
+            def progress(done: int, total: int) -> None:
+                if not run.report.total:  # what the first call reports may have come from a checkpoint
+                    run.report.resumed = max(done - 1, 0)
+                run.advance(done, total)
+
+            run.begin()
+            setting.on_start()
+            self.function(progress)
+        return run.report
+
+
+@contextmanager
+def _started(
+    folder: Location,
+    output: Location,
+    unit: str,
+    inputs: tuple[Location, ...],
+    setting: Setting,
+    useful: int = MAX_WORKERS,
+) -> Iterator[tuple[Run, Client]]:
+    """Claim the output, reach the cluster, and check its workers. If that fails, nothing is left behind."""
+    existed = output.exists()
+    try:
+        with (
+            claim(folder, output, unit, setting.on_progress) as run,
+            connect(setting.scheduler, setting.workers, useful) as client,
+        ):
+            Requirements(output, run.staging, inputs).check(client)
+            yield run, client
+    except BaseException:
+        if not existed and isinstance(output, Path):
+            with suppress(OSError):
+                output.rmdir()
+        raise
