@@ -6,7 +6,7 @@ from solarflow.errors import SolarflowError, whole_number
 from solarflow.fitting.problem import Problem
 from solarflow.physics.units import to_number
 
-STRATEGIES = ("projected", "direct", "autoassociative", "regularized")
+STRATEGIES = ("direct", "autoassociative", "regularized", "projected")
 #: Minibatches that a projected network learns from in an epoch, and the epochs, where batches are cheap.
 STEPS, _EPOCHS = 96, 90
 _LEAST_EPOCHS, _PAPER_EPOCHS = 8, 30

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from solarflow.io.layout import instrument_of
+from solarflow.nn.budget import STRATEGIES
 from solarflow.nn.model import Model
 from solarflow.nn.paper.batches import NOISE
 from solarflow.operations.compare import compare
@@ -22,7 +23,9 @@ from solarflow.simulation.atmospheres import typical_quiet_sun
 from solarflow.simulation.distortions import add_noise
 from solarflow.variables import NAMES
 
-STRATEGIES = ("direct", "autoassociative", "regularized", "projected")
+if TYPE_CHECKING:
+    import pandas as pd
+
 TESTS = ("resynthesized", "observed")
 #: The paper quotes its errors by field strength: here in bins of 500 G.
 _BINS, _FIELD_RANGE = 6, (0, 3000)
@@ -39,6 +42,14 @@ class Experiment(NamedTuple):
     results: Mapping[str, Mapping[str, xr.Dataset]]
     #: `compare`'s statistics of the field strength, along ``strategy`` and ``test``.
     statistics: xr.Dataset
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """For each strategy and test: the bias, median and rms error in G, then the rms in each bin of the fit's field."""
+        overall = self.statistics[["pixels", "bias", "median_error", "rms"]].to_dataframe(["strategy", "test"])
+        binned = self.statistics["bin_rms"].transpose("strategy", "test", "bin").values.reshape(len(overall), -1)
+        starts = np.linspace(*_FIELD_RANGE, _BINS, endpoint=False)
+        return overall.assign(**{f"from {start:.0f}": column for start, column in zip(starts, binned.T, strict=True)})
 
 
 def paper_experiment(
