@@ -98,6 +98,12 @@ def test_an_interrupted_training_resumes_to_the_same_bits(tiny_model, tmp_path, 
     assert not options["checkpoint"].exists()
 
 
+def test_a_network_is_refused_on_a_grid_that_has_its_samples_among_others(tiny_model):
+    finer = sf.Instrument(SIX_POINTS.wavelength[0] + 0.0344 * np.arange(11), ["6173"])
+    with pytest.raises(sf.SolarflowError, match="other samples"):
+        sf.invert(observe(atmospheres(2), finer), finer, "network", tiny_model)
+
+
 def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
     (notes := tmp_path / "notes").write_text("mine")
     with pytest.raises(sf.SolarflowError, match="not a solarflow checkpoint"):
@@ -154,9 +160,17 @@ def test_the_schedule_ends_at_rest_and_early_only_on_a_plateau(epochs, improving
     while schedule.epoch < schedule.last:
         schedule.record(1 / (1 + schedule.epoch) if improving else 1.0)
         rates.append(schedule.rate)
-    assert schedule.epoch == (epochs if improving else min(epochs, 44))
+    assert schedule.epoch == pytest.approx(epochs if improving else min(epochs, max(44, 0.55 * epochs)), abs=1.5)
     assert 0 <= min(rates) <= max(rates) <= 0.01
     assert rates[-1] == 0 or epochs == 1
+
+
+@given(st.integers(0, 1000))
+def test_noise_does_not_end_a_run_that_is_slowly_improving(seed):
+    schedule, rng = Schedule(900, 0.01), np.random.default_rng(seed)
+    while schedule.epoch < schedule.last:
+        schedule.record((1 + schedule.epoch) ** -0.1 * rng.lognormal(0, 0.1))
+    assert schedule.epoch == 900
 
 
 def test_adapting_brings_a_network_nearer_to_the_fit_on_pixels_that_it_did_not_see(cache):

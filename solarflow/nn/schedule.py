@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _WARMUP, _COOLDOWN = 0.03, 0.1
-#: One validation loss, from 500 profiles, scatters by several percent.
-_LEAST_WINDOW = 10
+#: One validation loss scatters by a tenth, and a long run gains little until its rate has fallen.
+_LEAST_EPOCHS, _LEAST_SHARE = 40, 0.5
+#: A run longer than this is judged long before its rate falls.
+_LONG = 2000
 
 
 @dataclass
@@ -35,11 +37,10 @@ class Schedule:
         return self.rate * (1 - 1 / (self.last - self.epoch)) if self.epoch else self.peak / 2
 
     def record(self, loss: float) -> None:
-        """End an epoch. The last quarter of the run must have a lower mean loss than the quarter before."""
+        """End an epoch. The last half of the run must have a lower mean loss than the quarter before it."""
         self.rate = self.next_rate()
         self.losses.append(loss)
-        window = self.epoch // 4
-        if window >= _LEAST_WINDOW and not self.cooling:
-            earlier, later = np.reshape(self.losses[-2 * window :], (2, window)).mean(axis=1)
-            if later >= earlier:
+        if self.epoch >= max(_LEAST_EPOCHS, _LEAST_SHARE * min(self.last, _LONG)) and not self.cooling:
+            quarter = self.epoch // 4
+            if np.mean(self.losses[2 * quarter :]) >= np.mean(self.losses[quarter : 2 * quarter]):
                 self.cooling, self.last = True, min(self.last, self.epoch + round(_COOLDOWN * self.epoch))

@@ -77,6 +77,8 @@ def place(window: Window, other: Instrument) -> Match:
         raise SolarflowError(f"its wavelengths are not those of {other}")
     if other.mask[samples].any():
         raise SolarflowError("it needs wavelengths that are masked")
+    if (~own.mask).sum() != (~other.mask).sum() and not np.allclose(_sampling(own), _sampling(other), rtol=0.15):
+        raise SolarflowError(f"it was trained on other samples than those of {other}")
     if not _same_response(own.take(window.samples), other.take(samples)):
         raise SolarflowError(f"its spectral response is not that of {other}")
     return Match(samples, shifts)
@@ -90,6 +92,13 @@ def _same_atoms(one: Instrument, other: Instrument) -> bool:
         return np.array([[x.j_lower, x.j_upper, x.effective_lande, x.log_gf - first] for x in instrument.lines])
 
     return len(one.lines) == len(other.lines) and bool((abs(table(one) - table(other)) <= [0, 0, 0.015, 0.05]).all())
+
+
+def _sampling(instrument: Instrument) -> tuple[float, float]:
+    """Samples near the lines, and the continuum's distance. The classical guess, an input, depends on both."""
+    distance = abs(instrument.line_offset)
+    near = ~instrument.mask & (distance < reach(instrument))
+    return near.sum(), np.mean(distance[instrument.continuum_samples].clip(max=reach(instrument)))
 
 
 def _same_response(one: Instrument, other: Instrument) -> bool:
