@@ -42,3 +42,13 @@ def cluster():
         scheduler_kwargs={"dashboard": False},
     ) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def threads():
+    """The active client, of a cluster within this process: quick to start, and reached by monkeypatching."""
+    from distributed import Client
+
+    quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}, "silence_logs": 50}
+    with Client(n_workers=1, threads_per_worker=2, processes=False, host="127.0.0.1", **quiet) as client:
+        yield client
