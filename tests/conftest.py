@@ -50,5 +50,7 @@ def threads():
     from distributed import Client
 
     quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}, "silence_logs": 50}
-    with Client(n_workers=1, threads_per_worker=2, processes=False, host="127.0.0.1", **quiet) as client:
+    with Client(
+        n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", host="127.0.0.1", **quiet
+    ) as client:
         yield client

@@ -36,8 +36,8 @@ class ChunkFormat:
 
     def encode(self, block: np.ndarray) -> bytes:
         """The stored form of a block, which is smaller than a chunk at the array's far edges."""
-        block = np.ascontiguousarray(block, self.dtype)
+        block = np.asarray(block, self.dtype, order="C")
         block = block.reshape((1,) * (len(self.shape) - block.ndim) + block.shape)
         if block.shape != self.shape:
             block = np.pad(block, [(0, whole - part) for whole, part in zip(self.shape, block.shape, strict=True)])
-        return bytes(_BLOSC.encode(block))
+        return bytes(_BLOSC.encode(block.reshape(-1)))

@@ -11,7 +11,7 @@ from solarflow.io.jsoc import is_hmi
 from solarflow.io.layout import check_version
 from solarflow.io.merlin import open_merlin
 from solarflow.io.sources import Source, find_inputs, leading_bytes, reading
-from solarflow.io.stores import is_store
+from solarflow.io.stores import is_store, open_store
 
 
 def open_maps(source: Source | Iterable[Source]) -> xr.Dataset:
@@ -38,7 +38,7 @@ def open_maps(source: Source | Iterable[Source]) -> xr.Dataset:
     if not ours:
         return open_merlin(first)
     with reading(first, "a Zarr store or netCDF file"):
-        atm = xr.open_zarr(first, consolidated=False) if is_store(first) else xr.open_dataset(first, chunks={})
+        atm = open_store(first) if is_store(first) else xr.open_dataset(first, chunks={})
         atm = atm.assign_coords(atm.coords.to_dataset().compute().coords)
     check_version(atm.attrs, str(first))
     if "profiles" in atm or not atm.data_vars:

@@ -1,19 +1,24 @@
 """Zarr stores: opening them, laying them out, and telling which may be replaced."""
 
+import io
 import warnings
 from collections.abc import Collection, Hashable, Iterable
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import dask.array as da
+import numpy as np
 import xarray as xr
 from dask.base import tokenize
+from upath import UPath
 from zarr.errors import ZarrUserWarning
-from zarr.storage import MemoryStore
+from zarr.storage import FsspecStore, MemoryStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
 from solarflow.io.chunks import CODEC
 from solarflow.io.layout import ATMOSPHERE, OBSERVATION, check_version, fill_value
-from solarflow.io.locations import JOB_FOLDER, METADATA, UNFINISHED, Location, children, read_json, stamps
+from solarflow.io.locations import JOB_FOLDER, METADATA, UNFINISHED, Location, children, locate, read_json, stamps
 
 # Fixed, as xarray would choose each frame of a series its own epoch.
 _TIME_ENCODING = {"units": "nanoseconds since 1970-01-01", "dtype": "int64", "fill_value": -(2**63)}
@@ -44,7 +49,8 @@ def open_store(path: Location) -> xr.Dataset:
         raise SolarflowError(f"{path} is damaged, or is not a solarflow store ({error}).") from error
     check_version(dataset.attrs, str(path))
     # Named after the files, so that neither a scheduler nor a resumed job takes new values for old ones.
-    token = tokenize(str(path), content_stamps(path))
+    # A series has too many to list, and its metadata is rewritten whenever it changes.
+    token = tokenize(str(path), content_stamps(path / METADATA if "frame" in dataset.coords else path))
     lazy = {
         name: variable.variable.chunk(variable.encoding["preferred_chunks"], name=f"stored-{name}-{token}")
         for name, variable in dataset.data_vars.items()
@@ -97,6 +103,22 @@ def check_apart(output: Location, inputs: Iterable[Location]) -> None:
         shorter, longer = sorted((f"{str(path).rstrip('/')}/" for path in (output, source)), key=len)
         if longer.startswith(shorter):
             raise OutputExistsError(f"The output {output} overlaps the input {source}. Choose another place.")
+
+
+def paths_within(dataset: xr.Dataset, folder: Location) -> list[Location]:
+    """The files and stores in `folder` that a lazy Dataset will read, as far as its graph tells."""
+    found: list[Location] = []
+
+    class Finder(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if isinstance(value, FsspecStore):
+                found.append(locate(value.fs.unstrip_protocol(value.path)))
+            elif isinstance(value, Path | UPath):
+                found.append(locate(value))
+            return 0 if isinstance(value, np.ndarray) else None  # not worth copying
+
+    Finder(io.BytesIO()).dump(dataset)
+    return [path for path in found if f"{path}/".startswith(f"{folder}/")]
 
 
 def replaceable_arrays(path: Location) -> list[Location]:

@@ -70,7 +70,7 @@ def _spawn(
     assert process.stdout is not None
     with process.stdout as words:
         with process.stdin as orders:
-            pickle.dump((payload, scheduler, workers), orders)
+            pickle.dump((payload, scheduler, workers, sys.path), orders)
         try:
             return pickle.load(words)
         except EOFError:
@@ -79,7 +79,7 @@ def _spawn(
 
 def _drive() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    payload, scheduler, workers = pickle.load(sys.stdin.buffer)
+    payload, scheduler, workers, sys.path = pickle.load(sys.stdin.buffer)
     words = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # nothing else may print into the pipe
 

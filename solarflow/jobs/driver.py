@@ -187,5 +187,5 @@ class Driver:
                 f"{len(failures)} part(s) of {self.job.output} failed, and the rest is written. The first ({where}): "
                 f"{cause}\n'solarflow status' lists them. {_RESUME}"
             )
-        if absent := [name for name in self.ledger.slots if not self.ledger.is_whole(name)]:
+        if absent := [name for name in self.ledger.records if not self.ledger.is_whole(name)]:
             raise JobError(f"The frame {absent[0]} was begun earlier and is unfinished. Give it as an input again.")

@@ -60,8 +60,11 @@ class Ledger:
             replaceable_arrays(self.store)
         if conflict and not job.overwrite:
             raise OutputExistsError(f"{self.store} {conflict}. {_ADVICE}")
-        names = [*(self.plan["frames"] if self.plan else ()), *(frame.name for frame in job.frames)]
-        self.slots = {name: slot for slot, name in enumerate(dict.fromkeys(names))}
+        # Frames that were never opened give up their places, unless a later one has been written.
+        names = list(self.plan["frames"]) if self.plan else []
+        while names and names[-1] not in self.records:
+            names.pop()
+        self.slots = {name: slot for slot, name in enumerate(dict.fromkeys([*names, *(f.name for f in job.frames)]))}
 
     def _conflict(self) -> str | None:
         assert self.plan is not None
@@ -83,7 +86,7 @@ class Ledger:
     @property
     def complete(self) -> bool:
         """Whether nothing is left to do."""
-        return self.finished and all(map(self.is_whole, self.slots))
+        return self.finished and all(self.is_whole(frame.name) for frame in self.job.frames)
 
     @property
     def counts(self) -> Counter[str]:

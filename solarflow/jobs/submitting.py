@@ -11,6 +11,7 @@ from upath import UPath
 
 from solarflow.errors import SolarflowError
 from solarflow.io.locations import Place, locate
+from solarflow.io.stores import paths_within
 from solarflow.jobs import recipes
 from solarflow.jobs.cluster import check_workers
 from solarflow.jobs.detaching import launch
@@ -72,7 +73,10 @@ def write(
     >>> report.state, report.done
     ('finished', 24)
     """
-    work = recipes.of_dataset(dataset, locate(output), (), overwrite, trace_graph=True)
+    store = locate(output)
+    work = recipes.of_dataset(
+        dataset, store, paths_within(dataset, store) if overwrite else (), overwrite, trace_graph=True
+    )
     return start(work, scheduler, workers, detach, on_progress)
 
 
