@@ -1,5 +1,133 @@
 """The commands that apply Turchin's regularization."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+import solarflow as sf
+from solarflow.cli import options
+from solarflow.cli.options import numbers
+from solarflow.cli.output import console
+from solarflow.cli.running import open_input, run_job
+from solarflow.errors import OutputExistsError, SolarflowError
+
+if TYPE_CHECKING:
+    from solarflow.turchin import Result
+
 commands = typer.Typer()
+
+
+@commands.command()
+def deconvolve(
+    inputs: options.Inputs,
+    output: options.Store,
+    noise: Annotated[
+        str | None, typer.Option(metavar="SIGMA|I,Q,U,V", help="In units of the continuum. Default: measured.")
+    ] = None,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+    detach: options.Detach = False,
+) -> None:
+    """Remove the instrument's spectral response, giving profiles with error bars."""
+    sharp = sf.deconvolve(open_input(inputs, output), noise=numbers(noise, "--noise"))
+    run_job("Deconvolving", sharp, output, inputs, overwrite, scheduler, workers, detach)
+
+
+@commands.command()
+def regularize(
+    inputs: Annotated[list[str], typer.Argument(metavar="MAPS", help="Maps with errors, as from invert.")],
+    output: options.Store,
+    variables: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Maps to smooth. Default: the field and los_velocity.")
+    ] = None,
+    scheduler: options.Scheduler = None,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+    detach: options.Detach = False,
+) -> None:
+    """Smooth maps as far as the evidence supports, and give them new errors."""
+    names = None if variables is None else [name.strip().lower().replace("-", "_") for name in variables.split(",")]
+    smooth = sf.regularize(sf.open_maps(inputs), names)
+    run_job("Regularizing", smooth, output, inputs, overwrite, scheduler, workers, detach)
+
+
+@commands.command()
+def unfold(
+    table: Annotated[Path, typer.Argument(help="Text or CSV, with columns of points, values and standard deviations.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The CSV table to write. Default: TABLE-unfolded.csv, here.")
+    ] = None,
+    kernel: Annotated[
+        str, typer.Option(help="gaussian, rectangular, triangular, dispersive, exponential, diffraction or heaviside.")
+    ] = "gaussian",
+    width: Annotated[float | None, typer.Option(help="The kernel's full width at half maximum.")] = None,
+    basis: Annotated[str, typer.Option(help="splines, bins, fourier, legendre or bernstein.")] = "splines",
+    size: Annotated[int | None, typer.Option(help="Functions in the basis. Default: by the number of points.")] = None,
+    interval: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Where the function lives. Default: across the points.")
+    ] = None,
+    ends: Annotated[str, typer.Option(metavar="END|LEFT,RIGHT", help="free, or dirichlet for zero.")] = "free",
+    order: Annotated[
+        list[int] | None, typer.Option(help="The derivative to keep small. Default: 2. Repeatable.")
+    ] = None,
+    alpha: Annotated[str, typer.Option(help="evidence, average, or a number for each order.")] = "evidence",
+    likelihood: Annotated[str | None, typer.Option(help="poisson or student, in place of Gaussian errors.")] = None,
+    positive: Annotated[bool, typer.Option("--positive", help="Keep the function positive.")] = False,
+    draws: Annotated[int, typer.Option(help="In each chain, with --likelihood or --positive.")] = 500,
+    seed: options.Seed = 0,
+    columns: Annotated[
+        str | None, typer.Option(metavar="POINT,VALUE,ERROR", help="Their names, or their numbers from 1.")
+    ] = None,
+    sigma: Annotated[float | None, typer.Option(help="One standard deviation for all, in place of a column.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark, where the table leaves it in doubt.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="The picture to write. Default: beside the output, as PNG.")] = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Recover a function from a table of its blurred or integrated measurements."""
+    from solarflow.io.tables import read_table, write_function
+    from solarflow.plotting.unfolding import save_unfolding
+    from solarflow.turchin.bases import basis_for
+
+    output = output or Path(f"{table.stem}-unfolded.csv")
+    plot = plot or output.with_suffix(".png")
+    _check_outputs(table, output, plot, overwrite)
+    counts = (likelihood or "").lower() == "poisson"
+    chosen = None if columns is None else columns.split(",")
+    y, f, *errors = read_table(table, chosen, 2 if counts or sigma is not None else 3, decimal)
+    deviations: Any = errors[0] if errors else sigma
+    functions = basis_for(
+        y, basis, size, numbers(interval, "--interval"), tuple(ends.split(",")) if "," in ends else ends
+    )
+    strength = alpha.lower() if alpha.isalpha() else numbers(alpha, "--alpha")
+    sampling = {"likelihood": likelihood, "positive": positive or None, "draws": draws, "seed": seed}
+    result = sf.turchin.unfold(kernel, y, f, deviations, functions, order or 2, strength, width=width, **sampling)
+    for path in (output, plot):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    x = functions.grid()
+    save_unfolding(plot, result, y, f, deviations)
+    write_function(output, x, result(x), result.error(x))
+    _print_summary(result, int((f == f).sum()))
+    console.print(f"Wrote {output} and {plot}")
+
+
+def _check_outputs(table: Path, output: Path, plot: Path, overwrite: bool) -> None:
+    if len({path.resolve() for path in (table, output, plot)}) < 3:
+        raise SolarflowError(f"The table, the output and the plot must be three files; got {table}, {output}, {plot}.")
+    if plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
+        raise SolarflowError(f"The plot must be a .png, .pdf, .svg or .jpg file; got {plot}.")
+    for path in (output, plot):
+        if path.is_dir() or (path.exists() and not overwrite):
+            raise OutputExistsError(f"{path} already exists. Choose another file, or pass --overwrite to replace one.")
+
+
+def _print_summary(result: "Result", points: int) -> None:
+    import numpy as np
+
+    strengths = ", ".join(f"{value:.6g}" for value in np.atleast_1d(result.alpha))
+    console.print(f"alpha = {strengths}; chi2 = {result.chi2:.2f} for {points} points")
+    if np.any(result.alpha_at_limit):
+        console.print("alpha is at its limit: the data show no more structure than the prior allows for free.")
+    if chains := result.chains:
+        console.print(f"R-hat = {chains.r_hat:.3f}; effective sample size = {chains.effective_sample_size:.0f}")

@@ -1,0 +1,130 @@
+"""`deconvolve`: Stokes profiles without the instrument's spectral response."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from solarflow.errors import SolarflowError
+from solarflow.fitting.calibration import calibrate
+from solarflow.io import layout
+from solarflow.operations import alignment
+from solarflow.operations.blocks import map_pixels, prepared
+from solarflow.operations.inputs import Observation
+from solarflow.physics.instrument import Instrument
+from solarflow.simd.arrays import read_only
+from solarflow.turchin.spectra import Deconvolver, check_length
+from solarflow.variables import STOKES
+
+_SAMPLE_PIXELS = 4096
+#: No measurement is this many times its noise. Fill values are.
+_ABSURD = 1e12
+
+
+def deconvolve(
+    obs: xr.Dataset | xr.DataArray, instrument: Instrument | str | None = None, noise: Any = None
+) -> xr.Dataset:
+    """Remove the spectral response from every Stokes profile, by Turchin's regularization. Dask in, Dask out.
+
+    The evidence chooses each profile's own prior. The result is for looking at profiles and measuring them:
+    its errors are correlated between wavelengths, so give `invert` the observation, whose response it models.
+
+    Parameters
+    ----------
+    obs, instrument
+        As in `invert`. The instrument must have a response.
+    noise
+        As in `invert`. It may vary with wavelength or over the map, but not with both.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``profiles`` and ``profiles_error`` on the same samples, with an instrument that has no response. They
+        are NaN at masked wavelengths, and throughout a profile that has a value which is not finite.
+
+    Examples
+    --------
+    >>> import solarflow as sf
+    >>> wavelength = 6302.4932 + np.linspace(-0.6, 0.6, 61)
+    >>> blurring, perfect = sf.Instrument(wavelength, ["6302"], psf_fwhm=0.06), sf.Instrument(wavelength, ["6302"])
+    >>> atm = dict(field_strength=1500, inclination=60, azimuth=30, los_velocity=1, doppler_width=30,
+    ...            opacity_ratio=10, damping=0.2, source_function=0.2, source_gradient=0.8)
+    >>> observed, truth = sf.synthesize(atm, blurring), sf.synthesize(atm, perfect)
+    >>> sharp = sf.deconvolve(observed, blurring, noise=1e-4)
+    >>> bool((sharp.profiles - truth).std() < 0.2 * (observed - truth).std())
+    True
+    """
+    observation = Observation.of(obs, instrument)
+    rising, given = observation.instrument.rising(), observation.given
+    if not rising.psf and not rising.psf_fwhm:
+        raise SolarflowError(f"There is no spectral response to remove in {rising}. Give it a psf_fwhm or a psf.")
+    check_length(rising)
+    labels, profiles = alignment.stokes_of(given), observation.profiles
+    used = np.isin(STOKES, labels)
+    sigma = observation.noise(noise, used)
+    arrays = [profiles.data]
+    if isinstance(sigma, xr.DataArray):
+        if sigma.sizes["wavelength"] > 1:
+            raise SolarflowError("To deconvolve, noise may vary with wavelength or over the map, but not with both.")
+        arrays, sigma = [profiles.data, sigma.data], np.ones((4, 1))
+    sample = [layout.calibration_sample(profiles, _SAMPLE_PIXELS).data] if sigma is None else []
+    ready = prepared(_Sharpener.of, rising, used, sigma, *sample, lazy=bool(profiles.chunks))
+    found = map_pixels(ready, arrays, profiles.ndim - 2, np.float32, (2, *profiles.shape[-2:]), "deconvolve")
+
+    sharp = xr.Variable((*profiles.dims[:-2], "part", *layout.SPECTRAL_DIMS), found)
+    picks = {"stokes": [STOKES.index(name) for name in labels], "wavelength": np.argsort(observation.order)}
+    sharp = sharp.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(sharp.sizes[dim]))})
+    units = given.attrs.get("units", "1")
+    names = {"profiles": "Stokes profiles without the spectral response", "profiles_error": "their standard deviation"}
+    result = observation.calibration.assign_coords(given.coords).drop_vars("quiet_profile", errors="ignore")
+    for part, (name, long_name) in enumerate(names.items()):
+        data = sharp.isel(part=part).transpose(*given.dims).data
+        result[name] = xr.Variable(given.dims, data, {"units": units, "long_name": long_name}, {"fill_value": np.nan})
+    perfect = replace(observation.instrument, psf=None, psf_fwhm=None)
+    result = result.assign_attrs(layout.identity(layout.OBSERVATION, perfect), deconvolved=repr(rising))
+    return result.assign_attrs(deconvolution_noise=_described(noise))
+
+
+def _described(noise: Any) -> str:
+    """So that a job which resumes can tell its setting."""
+    if noise is None or isinstance(noise, xr.DataArray):
+        return "the observation's" if noise is None else "given as an array"
+    return str(noise)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sharpener:
+    """Turns (pixel, stokes, sample) profiles into (pixel, value or error, stokes, sample)."""
+
+    solvers: dict[int, tuple[Deconvolver, float]]  # for each Stokes parameter in use, with the scale of its noise
+    mask: np.ndarray
+
+    @classmethod
+    def of(
+        cls, instrument: Instrument, used: np.ndarray, noise: np.ndarray | None, sample: np.ndarray | None = None
+    ) -> "_Sharpener":
+        """With (stokes, sample or 1) noise, or with that of a sample of the map."""
+        if noise is None:
+            assert sample is not None
+            noise = calibrate(instrument, read_only(sample.reshape(-1, *sample.shape[-2:])), used).noise[:, None]
+            if not (noise[used] > 0).all():
+                raise SolarflowError("The noise cannot be measured on these profiles. Pass noise.")
+        solvers, by_shape = {}, {}
+        for stokes in np.flatnonzero(used):
+            row = np.broadcast_to(noise[stokes], instrument.mask.shape)
+            scale = float(row[~instrument.mask].max())
+            if (key := (row / scale).tobytes()) not in by_shape:
+                by_shape[key] = Deconvolver(instrument, row / scale)
+            solvers[int(stokes)] = by_shape[key], scale
+        return cls(solvers, instrument.mask)
+
+    def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+        out = np.full((len(profiles), 2, *profiles.shape[1:]), np.nan, np.float32)
+        for stokes, (solver, level) in self.solvers.items():
+            rows = np.where(self.mask, 0.0, profiles[:, stokes].astype(float))
+            scale = np.full(len(rows), level) if noise is None else noise[:, stokes, 0].astype(float)
+            good = np.isfinite(scale) & (abs(rows).max(axis=1) < _ABSURD * scale)
+            out[good, 0, stokes], out[good, 1, stokes] = solver(rows[good], scale[good])
+        out[..., self.mask] = np.nan
+        return out

@@ -1,0 +1,214 @@
+"""`regularize`: maps smoothed as far as the evidence supports."""
+
+import json
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from solarflow.errors import SolarflowError
+from solarflow.io import layout
+from solarflow.operations.blocks import field_of
+from solarflow.turchin.field import smooth_field
+from solarflow.turchin.maps import REACH, smooth_map
+from solarflow.variables import CORRELATIONS, NAMES, PARAMETERS, Status
+
+#: Pixels along a tile, at most. The tiles depend on the map's shape alone, so its chunks cannot change the result.
+TILE = 256
+_VECTOR = ("field_strength", "inclination", "azimuth")
+_FIELD = (*_VECTOR, "filling_factor")
+_DEFAULT = ("field_strength", "los_velocity")
+_UNUSABLE = Status.NOT_PROCESSED | Status.BAD_INPUT
+
+
+def regularize(atm: xr.Dataset, variables: Iterable[str] | None = None) -> xr.Dataset:
+    """Smooth maps by Turchin's statistical regularization. Dask in, Dask out.
+
+    Each pixel's errors are the likelihood, small second differences are the prior, and the evidence
+    chooses the prior's strength place by place. Sharp, well-measured structure stays.
+
+    Parameters
+    ----------
+    atm
+        Maps with their ``_error`` maps, as from `invert`, with dimensions ``y`` and ``x``. Along any
+        other dimension, each map is smoothed by itself.
+    variables
+        By default the magnetic field and ``los_velocity``. Strength, inclination, azimuth and filling
+        factor go together, and naming one names them all. Any other map with errors may be named.
+
+    Returns
+    -------
+    xarray.Dataset
+        Those maps, their errors and their correlations replaced, and the rest as it was. A pixel
+        without finite values and errors is left as it is, and is not used.
+
+    Examples
+    --------
+    >>> truth = xr.DataArray(np.sin(np.arange(64) / 10) * np.ones((64, 1)), dims=("y", "x"))
+    >>> noisy = truth + np.random.default_rng(0).normal(0, 0.3, truth.shape)
+    >>> smooth = regularize(xr.Dataset({"los_velocity": noisy, "los_velocity_error": 0.3 + 0 * truth}))
+    >>> bool((smooth.los_velocity - truth).std() < 0.1)
+    True
+    """
+    smoother = _Smoother.of(atm, variables)
+    arrays = xr.broadcast(*(atm[name].reset_coords(drop=True) for name in smoother.inputs))
+    arrays = [array.transpose(..., "y", "x") for array in arrays]
+    dims, shape = arrays[0].dims, arrays[0].shape
+    tile = (1,) * (len(dims) - 2) + tuple(math.ceil(n / math.ceil(n / TILE)) if n else 1 for n in shape[-2:])
+    chunks = da.core.normalize_chunks(tile, shape)
+    if 0 in shape:
+        records = np.empty(shape, smoother.record)
+    elif any(array.chunks for array in arrays):
+        atm = atm.assign({name: _tiled(atm[name].variable, dict(zip(dims, tile, strict=True))) for name in atm})
+        records = _lazily(smoother, [da.asarray(array.data).rechunk(chunks) for array in arrays])
+    else:
+        records = _eagerly(smoother, [array.values for array in arrays], chunks)
+
+    result = atm.assign_attrs(regularized=json.dumps(smoother.smoothed))
+    for name in smoother.record.names or ():
+        smooth = xr.Variable(dims, field_of(records, name), atm[name].attrs, {"fill_value": layout.fill_value(name)})
+        result[name] = smooth.transpose(*atm[name].dims, ...)
+    if "azimuth_disambiguated" in atm and "azimuth" in smoother.smoothed:
+        turned = atm["azimuth_disambiguated"] + (result["azimuth"] - atm["azimuth"] + 90) % 180 - 90
+        result["azimuth_disambiguated"] = (turned % 360).assign_attrs(atm["azimuth_disambiguated"].attrs)
+    if "chi2" in atm:
+        result["chi2"] = atm["chi2"].assign_attrs(comment="of the fit, before regularization")
+    return result
+
+
+def _tiled(variable: xr.Variable, tile: dict[Hashable, int]) -> xr.Variable:
+    """Chunked as the smoothed maps will be, and without the chunks of the store that it came from."""
+    tiled = variable.chunk({dim: tile[dim] for dim in variable.dims if dim in tile})
+    tiled.encoding = {key: value for key, value in tiled.encoding.items() if "chunks" not in key and key != "shards"}
+    return tiled
+
+
+def _lazily(smoother: "_Smoother", arrays: Sequence[da.Array]) -> da.Array:
+    # One array, so that a tile's margins cost a few tasks and not a few for each map.
+    meta = np.empty(
+        (0,) * arrays[0].ndim, [(name, array.dtype) for name, array in zip(smoother.inputs, arrays, strict=True)]
+    )
+    packed = da.map_blocks(_pack, *arrays, kind=meta.dtype, meta=meta)
+    depth = {axis: REACH * (packed.numblocks[axis] > 1) for axis in (packed.ndim - 2, packed.ndim - 1)}
+    meta = np.empty(meta.shape, smoother.record)
+    return da.map_overlap(smoother, packed, depth=depth, boundary="none", meta=meta, dtype=meta.dtype)
+
+
+def _pack(*blocks: np.ndarray, kind: np.dtype) -> np.ndarray:
+    return np.asarray(np.rec.fromarrays(blocks, kind), kind)
+
+
+def _eagerly(smoother: "_Smoother", arrays: Sequence[np.ndarray], chunks: Any) -> np.ndarray:
+    records = np.empty(arrays[0].shape, smoother.record)
+    for *others, y, x in da.core.slices_from_chunks(chunks):
+        wide = [slice(max(part.start - REACH, 0), part.stop + REACH) for part in (y, x)]
+        inner = [
+            slice(part.start - outer.start, part.stop - outer.start) for part, outer in zip((y, x), wide, strict=True)
+        ]
+        maps = {name: array[(*others, *wide)] for name, array in zip(smoother.inputs, arrays, strict=True)}
+        records[(*others, y, x)] = smoother(maps)[(..., *inner)]
+    return records
+
+
+@dataclass(frozen=True)
+class _Smoother:
+    """Turns the named maps of one tile into records."""
+
+    field: tuple[str, ...]
+    scalars: tuple[str, ...]
+    inputs: tuple[str, ...]
+    record: np.dtype
+
+    @classmethod
+    def of(cls, atm: Any, variables: Iterable[str] | None) -> "_Smoother":
+        """Check what is to be smoothed."""
+        if not isinstance(atm, xr.Dataset):
+            raise SolarflowError(f"regularize takes a Dataset of maps with their errors; got {type(atm).__name__}.")
+        if "regularized" in atm.attrs:
+            raise SolarflowError("These maps are regularized already, so their errors are no longer independent.")
+        asked = (
+            [name for name in _DEFAULT if name in atm]
+            if variables is None
+            else [variables]
+            if isinstance(variables, str)
+            else list(variables)
+        )
+        if not asked:
+            raise SolarflowError(f"Nothing to regularize: expected maps such as {' or '.join(_DEFAULT)}, from invert.")
+        optional = [name for name in _FIELD[2:] if name in atm]
+        field = (*_FIELD[:2], *optional) if set(asked) & set(_FIELD) else ()
+        scalars = tuple(name for name in dict.fromkeys(asked) if name not in _FIELD)
+        wanted = [*field, *scalars, *(f"{name}_error" for name in (*field, *scalars))]
+        # A filling factor without errors counts as fixed.
+        if missing := [name for name in wanted if name not in atm and name != "filling_factor_error"]:
+            raise SolarflowError(f"regularize needs each map and its error; {', '.join(missing)} not found.")
+        for name in (*field[:3], *scalars):
+            if name != "filling_factor" and not {"y", "x"} <= set(atm[name].dims):
+                raise SolarflowError(f"regularize needs dimensions 'y' and 'x'; {name} has {atm[name].dims}.")
+            if name in _VECTOR[1:] and not str(atm[name].attrs.get("units", "deg")).lower().startswith(("deg", "°")):
+                raise SolarflowError(f"{name} must be in degrees, not {atm[name].attrs['units']}.")
+        outputs = [name for name in (*wanted, *(CORRELATIONS if field else ())) if name in atm]
+        record = np.dtype([(name, np.result_type(atm[name].dtype, np.float32)) for name in outputs])
+        return cls(field, scalars, (*outputs, *(["status"] if "status" in atm else [])), record)
+
+    @property
+    def smoothed(self) -> list[str]:
+        return [*self.field, *self.scalars]
+
+    def __call__(self, tile: Any) -> np.ndarray:
+        shape = tile[self.inputs[0]].shape
+        maps = {name: np.array(tile[name], float).reshape(shape[-2:]) for name in self.inputs}
+        # Masking a Dataset turns its flags into NaN.
+        status = np.nan_to_num(maps.pop("status", np.zeros(shape[-2:])), nan=_UNUSABLE.value).astype(int)
+        usable = status & _UNUSABLE.value == 0
+        for name in self.scalars:
+            value, error = maps[name], maps[f"{name}_error"]
+            known = usable & np.isfinite(value) & np.isfinite(error) & (error >= 0)
+            mean, variance = smooth_map(value[..., None], error[..., None, None] ** 2, known - 1, (0,))
+            value[known], error[known] = _limited(name, mean[known, 0]), np.sqrt(variance[known, 0, 0].clip(0))
+        if self.field:
+            _update_field(maps, usable, status & Status.AZIMUTH_UNCONSTRAINED.value == 0)
+        return _pack(*maps.values(), kind=self.record).reshape(shape)
+
+
+def _limited(name: str, values: np.ndarray) -> np.ndarray:
+    return values.clip(*PARAMETERS[NAMES.index(name)].limits) if name in NAMES else values
+
+
+def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: np.ndarray) -> None:
+    """Replace the field's maps, but not a value that the fit held or could not measure."""
+    zero, pairs = np.zeros(usable.shape), list(zip(CORRELATIONS, combinations(range(4), 2), strict=True))
+    values = np.stack([maps.get(name, zero + (name == "filling_factor")) for name in _FIELD], axis=-1)
+    errors = np.stack([maps.get(f"{name}_error", zero) for name in _FIELD], axis=-1)
+    values[~has_azimuth, 2] = errors[~has_azimuth, 2] = errors[values[..., 3] >= 1, 3] = 0
+    known = usable & (np.isfinite(values) & np.isfinite(errors) & (errors >= 0)).all(axis=-1) & (values[..., 3] > 0)
+    values[~known], errors[~known] = 1, 0
+    correlation = zero[..., None, None] + np.eye(4)
+    for name, (a, b) in pairs:
+        correlation[..., a, b] = correlation[..., b, a] = np.nan_to_num(maps.get(name, zero)).clip(-1, 1)
+    covariance = _definite(correlation) * errors[..., None] * errors[..., None, :]
+
+    values, covariance = smooth_field(values, covariance, known - 1)
+    moved, errors = errors > 0, np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1).clip(1e-30))
+    for index, name in enumerate(_FIELD):
+        if f"{name}_error" in maps:
+            np.copyto(maps[name], values[..., index], where=moved[..., index])
+            np.copyto(maps[f"{name}_error"], errors[..., index], where=moved[..., index])
+    for name, (a, b) in pairs:
+        if name in maps:
+            ratio = covariance[..., a, b] / (errors[..., a] * errors[..., b])
+            np.copyto(maps[name], ratio.clip(-1, 1), where=moved[..., a] & moved[..., b])
+
+
+def _definite(correlation: np.ndarray) -> np.ndarray:
+    """Correlations near ±1, rounded to float32, need not make a positive definite matrix."""
+    minors = np.minimum(np.linalg.det(correlation), np.linalg.det(correlation[..., :3, :3]))
+    doubtful = minors < 1e-6
+    shift = (1e-6 - np.linalg.eigvalsh(correlation[doubtful])[:, :1, None]).clip(0)
+    correlation[doubtful] = (correlation[doubtful] + shift * np.eye(4)) / (1 + shift)
+    return correlation

@@ -1,0 +1,99 @@
+"""Statistical regularization of a map, with a strength that the evidence chooses place by place.
+
+Each second difference has the prior variance 1/α + jump². α varies slowly, and is the fixed point of the
+evidence, α = (degrees of freedom) / (roughness of the mean), with both summed over a window. The jump is what
+of the measured difference noise cannot explain, so it is zero except at sharp, well-measured structure.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from solarflow.turchin.lattice import NORMS, Lattice, efficiency
+from solarflow.turchin.relaxation import narrow, relax
+
+#: Pixels beyond which data have no influence worth the name.
+REACH = 32
+#: The limit of α σ², at which some 200 pixels are averaged.
+_STIFFEST = 200.0
+#: Standard deviations, in pixels, of the windows for α and for the scatter between neighbours.
+_WINDOW, _SCATTER_WINDOW = 1.75, 3.0
+#: A squared difference of this many variances is a jump, in one component and in the mean of two.
+_JUMP = np.array([12.0, 7.5])
+#: Steps of the solver for each new α. As α grows, more are needed.
+_STEPS = (16, 16, 24, 32, 40, 48, 64, 64, 160)
+_START = 1.0  # α σ²
+#: Noise seldom scatters less than its variance by this factor, within a window.
+_MARGIN = 3.0
+
+
+def smooth_map(
+    data: np.ndarray, covariance: np.ndarray, region: np.ndarray, groups: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean and covariance of each pixel of (y, x, component) `data`.
+
+    Components with the same number in `groups` share an α; those beyond its length are not smoothed, but
+    follow by their covariance. Only pixels of the same `region` are tied, and a negative one is a gap.
+    """
+    lattice, tied, known = Lattice(region), len(groups), region >= 0
+    data = lattice.flatten(np.where(known[..., None], data, 0))
+    covariance = lattice.flatten(np.where(known[..., None, None], covariance, 0))
+    members = np.bincount(groups)[list(groups)]
+    pooling, measured = np.equal.outer(groups, groups) / members, lattice.gather(data[:tied])
+
+    root = np.ones_like(data)
+    root[:tied] = np.sqrt(_independent_share(lattice, measured, _diagonal(covariance, tied), pooling))
+    noise = covariance * root * root[:, None]
+    variance, block = _diagonal(noise, tied), np.ascontiguousarray(noise[:tied, :tied])
+    expected = pooling @ lattice.gather(variance, 2)
+    linked = lattice.whole & (expected > 0)
+    typical = np.where(linked, expected, 1) / NORMS
+    jump = np.maximum(pooling @ measured**2 - _JUMP[members - 1, None] * expected, 0)
+
+    slack, shift = typical / _START, np.zeros(variance.shape, np.float32)  # 1/α
+    for steps in _STEPS:
+        stiffness = linked / (slack + jump)
+        diagonal, force = lattice.scatter(stiffness, 2), -lattice.scatter(stiffness * measured)
+        single = (part.astype(np.float32) for part in (narrow(block, diagonal), diagonal, stiffness, force))
+        relax(*single, lattice.width, steps, shift)
+        bends = measured + lattice.gather(shift)
+        share = lattice.scatter(stiffness * slack, 2) / NORMS.sum()
+        others = _precision_from_others(lattice, stiffness, typical, share)
+        freedom = (1 - others * _diagonal(narrow(block, others), tied)) * (variance > 0) * share
+        roughness = lattice.scatter((stiffness * slack * bends) ** 2 / NORMS, 2)
+        local = lattice.local_ratio(pooling @ roughness, pooling @ freedom, _WINDOW)
+        slack = np.maximum(lattice.gather(local, 2) / NORMS, typical / _STIFFEST)
+
+    pull = diagonal * shift - lattice.scatter(stiffness * bends)
+    data[:tied] += shift
+    data[tied:] += (narrow(noise, diagonal)[tied:, :tied] * pull).sum(axis=1)
+    return lattice.restore(data), lattice.restore(narrow(noise, others) + (covariance - noise))
+
+
+def _independent_share(lattice: Lattice, measured: np.ndarray, variance: np.ndarray, pooling: np.ndarray) -> np.ndarray:
+    """How much of the stated variance can be noise, given how much neighbours really differ.
+
+    The rest, such as a model's misfit, is common to them, and averaging does not reduce it.
+    """
+    expected = lattice.gather(variance, 2)
+    counted = lattice.whole & (expected > 0)
+    ratio = np.divide(measured**2, expected, np.zeros_like(expected), where=counted).clip(max=9)
+    sums = (pooling @ lattice.scatter(part, 2) + 1e-3 for part in (ratio, counted * 1.0))
+    return (_MARGIN * lattice.local_ratio(*sums, _SCATTER_WINDOW)).clip(1e-3, 1)
+
+
+def _precision_from_others(
+    lattice: Lattice, stiffness: np.ndarray, typical: np.ndarray, share: np.ndarray
+) -> np.ndarray:
+    """How precisely the rest of the map predicts each pixel.
+
+    Each stencil gives what it would on an even lattice. Beside an edge or a gap the prediction is an
+    extrapolation, and is worse again by the `share` of the stencils that remains.
+    """
+    exact = lattice.scatter(stiffness, 2)
+    even = lattice.scatter(stiffness * efficiency(stiffness * typical), 2)
+    return even * share ** (1 - np.divide(even, exact, np.ones_like(even), where=exact > 0))
+
+
+def _diagonal(matrices: np.ndarray, count: int) -> np.ndarray:
+    return matrices[range(count), range(count)]
