@@ -3,9 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wrapt import register_post_import_hook
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from solarflow.analysis.field import flux_density as flux_density
+    from solarflow.analysis.field import heliographic as heliographic
+    from solarflow.analysis.field import vertical_current as vertical_current
+    from solarflow.analysis.flags import flagged as flagged
+    from solarflow.analysis.flags import quality as quality
+    from solarflow.analysis.flags import select as select
+    from solarflow.analysis.flux import magnetic_flux as magnetic_flux
+    from solarflow.analysis.flux import mu as mu
+    from solarflow.analysis.flux import pixel_area as pixel_area
+    from solarflow.analysis.pixel import pixel_fit as pixel_fit
+    from solarflow.analysis.polarization import polarization as polarization
+    from solarflow.analysis.reinvert import reinvert as reinvert
+    from solarflow.analysis.sunpy_map import to_map as to_map
+    from solarflow.analysis.velocity import continuum as continuum
+    from solarflow.analysis.velocity import relative_velocity as relative_velocity
     from solarflow.errors import SolarflowError as SolarflowError
     from solarflow.io.description import load_instrument as load_instrument
     from solarflow.io.export import export as export
@@ -29,7 +46,12 @@ if TYPE_CHECKING:
     from solarflow.physics.instrument import Instrument as Instrument
     from solarflow.physics.lines import Line as Line
     from solarflow.plotting.comparison import plot_comparison as plot_comparison
+    from solarflow.plotting.explorer import explore as explore
+    from solarflow.plotting.maps import plot_magnetogram as plot_magnetogram
+    from solarflow.plotting.maps import plot_map as plot_map
+    from solarflow.plotting.maps import plot_overview as plot_overview
     from solarflow.plotting.priors import plot_prior as plot_prior
+    from solarflow.plotting.profiles import plot_pixel as plot_pixel
     from solarflow.simulation.prior import Prior as Prior
     from solarflow.variables import Status as Status
 
@@ -44,23 +66,43 @@ _MODULES = {
     "adapt": "operations.adapt",
     "build_prior": "operations.priors",
     "compare": "operations.compare",
+    "continuum": "analysis.velocity",
     "deconvolve": "operations.deconvolve",
     "disambiguate": "operations.disambiguate",
     "evaluate": "operations.evaluate",
+    "explore": "plotting.explorer",
     "export": "io.export",
+    "flagged": "analysis.flags",
+    "flux_density": "analysis.field",
+    "heliographic": "analysis.field",
     "invert": "operations.invert",
     "load_instrument": "io.description",
     "load_model": "nn.model",
+    "magnetic_flux": "analysis.flux",
+    "mu": "analysis.flux",
     "open_maps": "io.products",
     "open_stokes": "io.opening",
     "paper_experiment": "operations.paper",
+    "pixel_area": "analysis.flux",
+    "pixel_fit": "analysis.pixel",
     "plot_comparison": "plotting.comparison",
+    "plot_magnetogram": "plotting.maps",
+    "plot_map": "plotting.maps",
+    "plot_overview": "plotting.maps",
+    "plot_pixel": "plotting.profiles",
     "plot_prior": "plotting.priors",
+    "polarization": "analysis.polarization",
     "project": "operations.project",
+    "quality": "analysis.flags",
     "regularize": "operations.regularize",
+    "reinvert": "analysis.reinvert",
+    "relative_velocity": "analysis.velocity",
     "resample": "operations.resample",
+    "select": "analysis.flags",
     "synthesize": "operations.synthesize",
+    "to_map": "analysis.sunpy_map",
     "train": "operations.train",
+    "vertical_current": "analysis.field",
 }
 _PACKAGES = ("jobs", "turchin")
 __all__ = list(_MODULES)
@@ -76,3 +118,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, *_PACKAGES, "__version__"]
+
+
+# The accessor is there whichever is imported first, and importing solarflow alone does not wait for xarray.
+register_post_import_hook(lambda _: import_module("solarflow.accessor"), "xarray")

@@ -4,6 +4,7 @@ Lengths are in solar radii, and vectors in the heliocentric frame: west, north, 
 """
 
 import numpy as np
+import xarray as xr
 
 RADIUS, DISTANCE = 6.957e8, 1.495978707e11  # m
 ARCSEC = np.pi / 648_000
@@ -58,12 +59,44 @@ def force_free_arcades(x, y, z):
     return field
 
 
-def observe(model, longitude, latitude, pixels, half_width=50.0, tilt=0.0):
-    """(x, y) in arcsec of a square map around a region, and its field on the axes of each line of sight."""
-    axes = local_axes(longitude, latitude, tilt)
-    offsets = np.linspace(-half_width, half_width, pixels)
-    scale = RADIUS / DISTANCE / ARCSEC
-    x, y = np.meshgrid(*(scale * axes[2, i] + offsets * np.sqrt(1 - axes[2, i] ** 2) for i in (0, 1)))
-    place, sight = look(x, y)
-    field = model(*np.moveaxis((place - axes[2]) @ axes.T * scale / half_width, -1, 0)) @ axes
-    return x, y, np.einsum("...ij,...j->i...", sight, field)
+def as_maps(field, zero=0.0, sense=1):
+    """A result's maps for a (3, y, x) field, with the azimuth counted from the angle `zero` in this `sense`."""
+    azimuth = sense * (np.degrees(np.arctan2(field[1], field[0])) - zero) % 360
+    maps = {
+        "field_strength": np.linalg.norm(field, axis=0),
+        "inclination": np.degrees(np.arctan2(np.hypot(*field[:2]), field[2])),
+        "azimuth": azimuth % 180,
+        "azimuth_disambiguated": azimuth,
+    }
+    return xr.Dataset({name: (("y", "x"), values) for name, values in maps.items()})
+
+
+def observed_sun(field_at, centre, pixels, step, tilt=0.0, roll=0.0, mirrored=False, positive_q=None, noise=0.0):
+    """Maps with pointing of `field_at(places)`, on a square grid of `step` arcsec around `centre`."""
+    sense, turn = -1 if mirrored else 1, np.radians(roll)
+    matrix = step * np.array([[np.cos(turn), -sense * np.sin(turn)], [np.sin(turn), sense * np.cos(turn)]])
+    offsets = np.mgrid[:pixels, :pixels][::-1] - (pixels - 1) / 2
+    place, sight = look(*(np.einsum("ij,j...", matrix, offsets) + centre).transpose(2, 0, 1))
+    field = np.einsum("...ij,...j->i...", sight, field_at(place))
+    zeros = {"solar north-south": (90, 1), "+x": (roll, sense), "+y": (roll + 90 * sense, sense)}
+    maps = as_maps(field + np.random.default_rng(0).normal(0, noise, field.shape), *zeros.get(positive_q, (0, 1)))
+    grid = dict(zip(("crval1", "crval2", "cd1_1", "cd1_2", "cd2_1", "cd2_2"), (*centre, *matrix.flat), strict=True))
+    return maps.assign_attrs(positive_q=positive_q or "solar east-west").assign_coords(
+        **grid,
+        **dict.fromkeys(("crpix1", "crpix2"), (pixels + 1) / 2),
+        **dict.fromkeys("yx", np.arange(pixels)),
+        date_obs=np.datetime64("2020-01-01T12:00", "ns"),
+        observer_longitude=0.0,
+        observer_latitude=tilt,
+        observer_distance=DISTANCE,
+    )
+
+
+def observed(model, longitude, latitude, pixels, half_width=40.0, **view):
+    """Maps of a `model` that is centred at this place, and would be `half_width` arcsec at disc centre."""
+    axes, scale = local_axes(longitude, latitude, view.get("tilt", 0.0)), RADIUS / DISTANCE / ARCSEC
+
+    def field_at(place):
+        return model(*np.moveaxis((place - axes[2]) @ axes.T * scale / half_width, -1, 0)) @ axes
+
+    return observed_sun(field_at, scale * axes[2, :2], pixels, 1.8 * half_width / pixels, **view)

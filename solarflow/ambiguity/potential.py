@@ -9,7 +9,7 @@ from solarflow.ambiguity.surface import Patch, along_surface, windows
 
 #: One plane stands for the surface while the normal's components on the sky vary by less than this.
 _FLAT = 0.25
-_SMALLEST_PLANE, _LARGEST_PLANE, _TAPER = 32, 2048, 8
+_SMALLEST_PLANE, _LARGEST_PLANE, _TAPER = 32, 1024, 8
 
 
 class Potential(NamedTuple):
@@ -30,8 +30,8 @@ def potential_field(patch: Patch, signs: np.ndarray | None = None) -> Potential:
     size = int(np.clip(max(known.shape) * _FLAT / max(spread, 1e-6), _SMALLEST_PLANE, _LARGEST_PLANE))
     for place, wide, inner in windows(known.shape, size, size // 2):
         if known[place].any():
-            normal = patch.normal[:, *place][:, known[place]].mean(axis=1, dtype=float)
-            plane = _on_plane(boundary[wide], normal / np.linalg.norm(normal), patch.gradients, signs is None)
+            normal, gradients = (array.mean((-2, -1), float, where=known[place]) for array in patch.cut(place)[3:])
+            plane = _on_plane(boundary[wide], normal / np.linalg.norm(normal), gradients, signs is None)
             found.transverse[place], found.slope[place] = plane.transverse[inner], plane.slope[inner]
     return found
 

@@ -19,8 +19,11 @@ _COARSEST, _TILE, _MARGIN, _BRIDGED, _DRAWS = 48, 768, 32, 2, 8192
 
 
 def resolve(patch: Patch, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sign to give the transverse field in each pixel, and the confidence in it, from 0 to 1."""
-    patch = _bridge_gaps(patch)
+    """The sign to give the transverse field in each pixel, and the confidence in it, from 0 to 1.
+
+    Narrow gaps in the patch's data are filled in place.
+    """
+    _bridge_gaps(patch)
     signs, confidence = _minimize(patch, np.random.default_rng(seed))
     if patch.weak.any():
         # Off disc centre the radial field, now known, makes a better boundary than the line-of-sight field.
@@ -107,20 +110,17 @@ def _halved(patch: Patch) -> Patch:
     count = total(np.ones(known.shape, np.float32))
     share = 1 / np.where(count > 0, count, np.nan)
     transverse = np.sqrt(total(patch.transverse**2) * share)
-    normal = np.stack([total(component) * share for component in patch.normal])
-    weak = total(~patch.weak) == 0
-    return Patch(transverse, total(patch.longitudinal) * share, normal, weak, patch.gradients)
+    geometry = patch.cut((slice(None, None, 2),) * 2)[3:]
+    return Patch(transverse, total(patch.longitudinal) * share, total(~patch.weak) == 0, *geometry)
 
 
-def _bridge_gaps(patch: Patch) -> Patch:
+def _bridge_gaps(patch: Patch) -> None:
     """Fill narrow gaps, such as a lost slit position, from the nearest pixel, so that both sides stay in touch."""
     known = np.isfinite(patch.longitudinal)
-    filled = Patch(*(array.copy() for array in patch))
     reach = range(-_BRIDGED, _BRIDGED + 1)
     rows, columns = np.nonzero(ndimage.binary_dilation(known, iterations=_BRIDGED) & ~known)
     for dy, dx in sorted(((dy, dx) for dy in reach for dx in reach), key=lambda step: -np.hypot(*step)):
         y, x = (rows + dy).clip(0, len(known) - 1), (columns + dx).clip(0, known.shape[1] - 1)
         found = known[y, x]
-        for new, old in zip(filled[:4], patch[:4], strict=True):
-            new[..., rows[found], columns[found]] = old[..., y[found], x[found]]
-    return filled
+        for array in patch[:3]:
+            array[rows[found], columns[found]] = array[y[found], x[found]]

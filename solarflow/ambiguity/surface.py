@@ -17,13 +17,13 @@ class Patch(NamedTuple):
 
     transverse: np.ndarray  # complex, G; known up to its sign
     longitudinal: np.ndarray  # G
-    normal: np.ndarray  # (3, y, x), outwards
     weak: np.ndarray  # where the transverse field's direction is not measured
-    gradients: np.ndarray  # (2, 2): of the column and of the row number, in the plane of the sky
+    normal: np.ndarray  # (3, y, x), outwards; finite everywhere
+    gradients: np.ndarray  # (2, 2, y, x): of the column and of the row number, in the plane of the sky
 
     def cut(self, window: Window) -> "Patch":
         """A part of the map."""
-        return Patch(*(array[..., window[0], window[1]] for array in self[:4]), self.gradients)
+        return Patch(*(array[..., window[0], window[1]] for array in self))
 
     def radial(self, signs: np.ndarray) -> np.ndarray:
         """The field along the normal, for these signs of the transverse field."""

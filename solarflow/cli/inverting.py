@@ -102,7 +102,6 @@ def demo(
     from solarflow.jobs.work import Setting
     from solarflow.operations.compare import median_errors
     from solarflow.operations.simulate import simulate_sunspot
-    from solarflow.plotting.maps import overview
 
     scan, truth_store, maps, picture = (output / name for name in ("scan.zarr", "truth.zarr", "maps.zarr", "maps.png"))
     if picture.exists() and not overwrite:
@@ -117,5 +116,5 @@ def demo(
     console.print("Median error against the truth, where the signal is not weak:")
     for name, error in median_errors(atm, xr.open_zarr(truth_store)).items():
         console.print(f"  {name:<16}{error:8.3g} {atm[name].attrs['units'].replace('1', '')}".rstrip())
-    overview(atm, obs["profiles"].sel(stokes="I").isel(wavelength=-1).compute()).savefig(picture, dpi=130)
+    sf.plot_overview(atm).savefig(picture, dpi=130)
     console.print(f"Wrote {picture}")

@@ -1,0 +1,59 @@
+"""Errors of derived quantities, to first order in the fit's covariance, and the Datasets that hold them."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from solarflow.io.layout import SPECTRAL_DIMS
+from solarflow.operations.maps import map_sizes, parameter
+from solarflow.variables import NAMES
+
+
+class Measured(NamedTuple):
+    """A quantity and its standard deviation, which is None if the maps have no errors."""
+
+    value: Any
+    error: Any
+    units: str
+    long_name: str
+
+
+def propagate(atm: xr.Dataset, slopes: Mapping[str, Any]) -> xr.DataArray | None:
+    """√(gᵀ C g), for the derivatives g with respect to parameters. An absent correlation counts as 0."""
+    needed = [name for name in slopes if name != "filling_factor" or "filling_factor_error" in atm]
+    if not all(f"{name}_error" in atm for name in needed):
+        return None
+    spread = {name: slopes[name] * parameter(atm, f"{name}_error") for name in sorted(needed, key=NAMES.index)}
+    if "filling_factor" in spread:
+        # Held or resting at 1 it does not scatter: the field's own error is then that of the flux density.
+        spread["filling_factor"] = spread["filling_factor"].where(parameter(atm, "filling_factor") < 1, 0)
+    variance: Any = sum(term**2 for term in spread.values())
+    for a, b in combinations(spread, 2):
+        if (name := f"{a}_{b}_correlation") in atm:
+            variance = variance + 2 * atm[name].variable * spread[a].variable * spread[b].variable
+    return variance.clip(min=0) ** 0.5
+
+
+def derived(source: xr.Dataset, quantities: Mapping[str, Measured]) -> xr.Dataset:
+    """Each quantity and its ``_error``, with the pointing and the attributes of `source`."""
+    variables, order = {}, list(map_sizes(source))
+    for name, (value, error, units, long_name) in quantities.items():
+        for suffix, prefix, values in (("", "", value), ("_error", "standard deviation of the ", error)):
+            if values is not None:
+                ordered = values.transpose(*(dim for dim in order if dim in values.dims), ...)
+                variables[name + suffix] = (
+                    ordered.dims,
+                    ordered.data,
+                    {"units": units, "long_name": prefix + long_name},
+                )
+    dims = {dim for variable in variables.values() for dim in variable[0]} - set(SPECTRAL_DIMS)
+    coords = {name: c.variable for name, c in source.coords.items() if set(c.dims) <= dims}
+    return xr.Dataset(variables, coords, dict(source.attrs))
+
+
+def single(values: Any) -> Any:
+    """As float32, like the maps that it comes from."""
+    return None if values is None else values.astype(np.float32)

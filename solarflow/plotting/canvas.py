@@ -1,0 +1,141 @@
+"""One frame of a result, thinned to what a figure can show, and placed on the sky."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.transforms import Affine2D
+
+from solarflow.analysis.flags import Flags, flagged
+from solarflow.analysis.named import named_maps
+from solarflow.analysis.pixel import position
+from solarflow.errors import SolarflowError
+from solarflow.io import pointing
+from solarflow.operations.geometry import Geometry, spacing
+from solarflow.operations.maps import map_sizes
+from solarflow.operations.sampling import thinning
+from solarflow.plotting.styles import MASKED, label_of, limits_of, style_of
+from solarflow.variables import Status
+
+_MOST_PIXELS = 2**20
+#: A map more slender than this, such as a few slit positions, is stretched to be seen.
+_SLENDER = 5
+
+
+class Picture(Figure):
+    """A figure that shows itself in a notebook, though pyplot knows nothing of it."""
+
+    def _repr_png_(self) -> bytes:
+        from IPython.core.pylabtools import print_figure
+
+        return print_figure(self)
+
+
+def one_frame(atm: xr.Dataset, frame: Mapping[str, Any]) -> xr.Dataset:
+    """The (y, x) maps at these labels of the other dimensions, by default the first."""
+    sizes = map_sizes(atm)
+    if not {"y", "x"} <= set(sizes) or not all(sizes.values()) or "profiles" in atm:
+        raise SolarflowError(
+            f"A picture needs maps along y and x, as from invert; these are {list(atm)[:3]} along {sizes}."
+        )
+    others = [dim for dim in sizes if dim not in ("y", "x")]
+    if unknown := set(frame) - set(others):
+        raise SolarflowError(f"The maps have no {sorted(unknown)} to choose a frame by; they have {others}.")
+    return atm.isel({dim: position(atm, dim, frame[dim]) if dim in frame else 0 for dim in others})
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """Computed (y, x) maps with flagged pixels blanked, and where each row and column is drawn."""
+
+    maps: xr.Dataset
+    stride: int
+    to_axes: Affine2D  # from column and row of `maps`
+    labels: tuple[str, str]
+
+    @classmethod
+    def of(cls, frame: xr.Dataset, names: Sequence[str], without: Flags) -> "Canvas":
+        """Compute these maps of one frame together, so that a lazy result is inverted once."""
+        frame = _without_gaps(frame)
+        every = thinning(
+            xr.DataArray(np.broadcast_to(0, [frame.sizes[dim] for dim in "yx"]), dims=("y", "x")), _MOST_PIXELS
+        )
+        thin, maps = frame.isel(every), {}
+        for name in names:
+            # Differences need the neighbours that thinning drops.
+            values = named_maps(frame, name).isel(every) if "current" in name else named_maps(thin, name)
+            hidden = flagged(thin, without)
+            if without and style_of(name).needs_signal:
+                hidden |= flagged(thin, Status.WEAK_SIGNAL | Status.AZIMUTH_UNCONSTRAINED * ("azimuth" in name))
+            shown = values[name].variable if name == "status" else values[name].variable.where(~hidden.variable)
+            maps[name] = xr.Variable(("y", "x"), shown.transpose("y", "x").data, values[name].attrs)
+        stride = every["x"].step
+        to_axes, labels = _placement(frame)
+        return cls(xr.Dataset(maps).compute(), stride, Affine2D().scale(stride) + to_axes, labels)
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(4, 2), in the axes' coordinates."""
+        right, top = self.maps.sizes["x"] - 0.5, self.maps.sizes["y"] - 0.5
+        return self.to_axes.transform([(-0.5, -0.5), (right, -0.5), (-0.5, top), (right, top)])
+
+    @property
+    def aspect(self) -> float | None:
+        """Height over width, or None if the map is too slender to draw to scale."""
+        width, height = np.ptp(self.corners, axis=0)
+        return float(height / width) if 1 / _SLENDER < height / width < _SLENDER else None
+
+    def draw(self, axes: Axes, name: str, titled: bool = False, **style: Any) -> AxesImage:
+        """Draw one map, named in its title or beside its colour bar. `style` goes to ``imshow``."""
+        values = self.maps[name]
+        low, high = limits_of(name, values.values)
+        defaults = {"cmap": style_of(name).colors} | ({} if "norm" in style else {"vmin": low, "vmax": high})
+        image = axes.imshow(
+            values.values,
+            origin="lower",
+            interpolation="nearest",
+            transform=self.to_axes + axes.transData,
+            aspect="equal" if self.aspect else "auto",
+            **(defaults | style),
+        )
+        (left, bottom), (right, top) = self.corners.min(axis=0), self.corners.max(axis=0)
+        axes.set(xlim=(left, right), ylim=(bottom, top), xlabel=self.labels[0], ylabel=self.labels[1], facecolor=MASKED)
+        axes.ticklabel_format(useOffset=False)
+        axes.locator_params(nbins=5)
+        bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.025, 0, 0.045, 1)))
+        (axes.set_title if titled else bar.set_label)(label_of(name, values.attrs), fontsize="medium")
+        if image.get_clim() in ((0, 180), (0, 360)):
+            bar.set_ticks(np.linspace(*image.get_clim(), 5).tolist())
+        return image
+
+
+def _without_gaps(frame: xr.Dataset) -> xr.Dataset:
+    """Put back, as NaN, the rows and columns that ``where(..., drop=True)`` took from the middle."""
+    for dim in (dim for dim in "yx" if dim in frame.indexes and frame[dim].dtype.kind in "iu"):
+        labels, step = frame[dim].values.astype(int), int(spacing(frame, dim))
+        if step and (np.diff(labels) != step).any():
+            frame = frame.reindex({dim: np.arange(labels.min(), labels.max() + 1, abs(step))})
+    return frame
+
+
+def _placement(frame: xr.Dataset) -> tuple[Affine2D, tuple[str, str]]:
+    first = [float(frame[dim][0]) if frame[dim].dtype.kind in "iuf" else 0 for dim in "xy"]
+    steps = [spacing(frame, dim) for dim in "xy"]
+    if not pointing.has_pointing(frame):
+        geometry = Geometry(frame, centred=True)
+        sizes = [geometry.size(dim) for dim in "xy"]
+        units = ["arcsec" if geometry.has_scale(dim) else frame[dim].attrs.get("units", "pixels") for dim in "xy"]
+        placed = Affine2D().translate(*np.divide(first, steps)).scale(*sizes)
+        return placed, (f"x ({units[0]})", f"y ({units[1]})")
+    grid = pointing.Grid(*map(float, pointing.grid_of(frame)))
+    placed = Affine2D().scale(*steps).translate(first[0] + 1 - grid.crpix1, first[1] + 1 - grid.crpix2)
+    on_sky = Affine2D.from_values(grid.cd1_1, grid.cd2_1, grid.cd1_2, grid.cd2_2, grid.crval1, grid.crval2)
+    placed = Affine2D(on_sky.get_matrix() @ placed.get_matrix())
+    if frame.attrs.get("projection") == "CEA":
+        return placed.scale(1 / 3600), ("CEA longitude (°)", "CEA latitude (°)")
+    return placed, ("Solar X (arcsec)", "Solar Y (arcsec)")

@@ -1,0 +1,102 @@
+"""One pixel's observed and fitted profiles."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, FigureBase
+
+from solarflow.analysis.pixel import Profiles, pixel_fit
+from solarflow.plotting.canvas import Picture
+from solarflow.plotting.styles import style_of, unit_of
+from solarflow.variables import NAMES, STOKES, Status
+
+_FIT_COLOR = "#d1341c"
+
+
+def plot_pixel(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> Figure:
+    """A pixel's observed, fitted and residual I, Q, U and V, beside its parameters and their errors.
+
+    The arguments are those of `pixel_fit`. Bands mark the noise, and any wavelengths that the fit left out.
+
+    Examples
+    --------
+    >>> import solarflow as sf
+    >>> from solarflow.operations.simulate import simulate_sunspot
+    >>> obs, _ = simulate_sunspot(32)
+    >>> plot_pixel(sf.invert(obs), obs, x=13, y=20).get_suptitle()
+    'x = 13, y = 20'
+    """
+    fit = pixel_fit(atm, obs, **pixel)
+    figure = Picture(figsize=(12, 5.8), layout="constrained")
+    panels = FitPanels(figure, width_ratios=(1, 1, 0.66))
+    panels.draw(fit)
+    table = figure.add_subplot(panels.grid[:, 2])
+    table.set_axis_off()
+    for line, (name, value) in enumerate(parameter_rows(fit)):
+        table.text(0.05, 0.98 - 0.062 * line, name, va="top", fontsize=9)
+        table.text(1, 0.98 - 0.062 * line, value, va="top", ha="right", fontsize=9)
+    figure.suptitle(", ".join(f"{dim} = {label}" for dim, label in pixel.items()), fontsize="medium")
+    return figure
+
+
+class FitPanels:
+    """Four Stokes parameters, each above its residual, which can be drawn again for another pixel."""
+
+    def __init__(self, figure: FigureBase, width_ratios: tuple[float, ...] = (1, 1)) -> None:
+        self.grid = figure.add_gridspec(4, len(width_ratios), height_ratios=(3, 1, 3, 1), width_ratios=width_ratios)
+        self.axes = [[figure.add_subplot(self.grid[2 * (s // 2) + part, s % 2]) for part in (0, 1)] for s in range(4)]
+
+    def draw(self, fit: xr.Dataset) -> None:
+        """Show what `pixel_fit` gave."""
+        for stokes, (above, below) in zip(STOKES, self.axes, strict=True):
+            _draw_stokes(above, below, fit.sel(stokes=stokes))
+            above.set_ylabel(stokes + ("/I$_c$" if "continuum_level" in fit.attrs else ""))
+            above.tick_params(labelbottom=False)
+            below.tick_params(labelbottom=stokes in "UV")
+            below.set(ylabel="Residual", xlabel="Wavelength (Å)" if stokes in "UV" else "")
+        self.axes[0][0].legend(frameon=False, fontsize="small", loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2)
+
+
+def parameter_rows(fit: xr.Dataset) -> list[tuple[str, str]]:
+    """Each parameter with its error and unit, then χ² and the flags, as text."""
+    rows = []
+    for name in (name for name in NAMES if name in fit):
+        value, error = float(fit[name]), float(fit.get(f"{name}_error", np.nan))
+        # Two figures of the error.
+        decimals = max(1 - int(np.floor(np.log10(error))), 0) if 0 < error < np.inf else 0
+        text = f"{value:.{decimals}f} ± {error:.{decimals}f}" if 0 < error < np.inf else f"{value:.4g}"
+        unit = unit_of(fit[name].attrs)
+        text += (f" {unit}" if unit not in ("", "°") else unit) + " (fixed)" * (error == 0)
+        rows.append(
+            (
+                style_of(name)
+                .label.replace("Line-of-sight", "LOS")
+                .replace("Shift of the quiet profile", "Quiet shift"),
+                text,
+            )
+        )
+    if "chi2" in fit:
+        rows.append((style_of("chi2").label, f"{float(fit['chi2']):.2f}"))
+    if "status" in fit:
+        flags = [str(flag.name).lower().replace("_", " ") for flag in Status(int(fit["status"].fillna(1)))]
+        rows.append(("Flags", "\n".join(flags) or "none"))
+    return rows
+
+
+def _draw_stokes(above: Axes, below: Axes, fit: xr.Dataset) -> None:
+    wavelength = fit["wavelength"].values
+    for axes in (above, below):
+        axes.clear()
+        axes.ticklabel_format(axis="x", useOffset=False)
+        axes.locator_params(axis="x", nbins=5)
+        axes.margins(x=0.02)
+        if fit["masked"].any():
+            axes.fill_between(wavelength, 0, 1, fit["masked"].values, color="0.9", transform=axes.get_xaxis_transform())
+    few = len(wavelength) < 30
+    above.plot(wavelength, fit["observed"], "o", color="black", markersize=4 if few else 2, label="Observed")
+    above.plot(wavelength, fit["fitted"], "x-" if few else "-", color=_FIT_COLOR, linewidth=1.1, label="Fitted")
+    below.plot(wavelength, fit["residual"], "o-" if few else "-", color="black", linewidth=0.7, markersize=3)
+    if np.isfinite(noise := float(fit.get("noise", np.nan))):
+        below.axhspan(-noise, noise, color=_FIT_COLOR, alpha=0.25, linewidth=0)
