@@ -54,3 +54,13 @@ def threads():
         n_workers=1, threads_per_worker=2, processes=False, protocol="tcp", host="127.0.0.1", **quiet
     ) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def inverted_spot():
+    """A small simulated scan and its inversion, both in memory."""
+    import solarflow as sf
+    from solarflow.operations.simulate import simulate_sunspot
+
+    obs = simulate_sunspot(32)[0].compute()
+    return obs, sf.invert(obs)

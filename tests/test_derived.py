@@ -118,10 +118,12 @@ def test_hmis_components_and_flux_come_back(real_data):
 
 def test_errors_match_monte_carlo():
     names = ["field_strength", "inclination", "azimuth", "filling_factor"]
-    errors = np.array([30, 1.5, 2.0, 0.015])
+    errors = np.array([6, 0.3, 0.4, 0.003])  # small, as the propagation is of first order
     correlation = np.array([[1, 0.3, 0.2, -0.8], [0.3, 1, -0.5, -0.2], [0.2, -0.5, 1, 0], [-0.8, -0.2, 0, 1]])
     atm = fields.observed(fields.sheared_region, 45, 20, 3, 5.0, roll=40, mirrored=True, positive_q="+y")
-    atm = atm.assign({f"{name}_error": error for name, error in zip(names, errors, strict=True)}).assign(filling_factor=0.6)
+    atm = atm.assign({f"{name}_error": error for name, error in zip(names, errors, strict=True)}).assign(
+        filling_factor=0.6
+    )
     atm = atm.assign(
         {f"{names[a]}_{names[b]}_correlation": correlation[a, b] for a in range(4) for b in range(a + 1, 4)}
     )

@@ -34,7 +34,7 @@ def reinvert(
         A boolean map, flags as for `flagged`, or slices of labels as for ``sel``. By default the failed fits.
     **settings
         ``fixed``, ``bounds``, ``weights``, ``noise`` and ``weak_polarization`` as for `invert`, and ``mask`` as
-        for `Instrument`. What is not given stays as it was.
+        for `Instrument`. What is not given is as in the first inversion.
 
     Returns
     -------
@@ -119,7 +119,8 @@ def _merged(
 ) -> xr.Dataset:
     margins = {dim: (span.start, atm.sizes[dim] - span.stop) for dim, span in window.items()}
     history = json.loads(atm.attrs.get("reinversions", "[]"))
-    history.append(json.loads(new.attrs["settings"]) | {"changed": sorted(settings)})
+    masked = np.flatnonzero(instrument_of(new.attrs).mask).tolist()
+    history.append(json.loads(new.attrs["settings"]) | {"changed": sorted(settings), "masked_samples": masked})
     like, maps = atm["status"].variable, {}
     new = new.assign(reinversion=xr.full_like(new["chi2"], len(history)).drop_attrs(deep=False))
     for name, values in new.items():

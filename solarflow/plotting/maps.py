@@ -48,7 +48,8 @@ def plot_overview(
     columns = min(len(names), 2 if aspect < 0.6 or len(names) == 4 else 3)
     rows, width = -(-len(names) // columns), _PANEL / aspect**0.5
     figure = Picture(
-        figsize=(columns * (width + 0.85) + 0.6, rows * (width * aspect + 0.35) + 0.7 + 0.2 * bool(title)), layout="compressed"
+        figsize=(columns * (width + 0.85) + 0.6, rows * (width * aspect + 0.35) + 0.7 + 0.2 * bool(title)),
+        layout="compressed",
     )
     for place, name in enumerate(names):
         axes = figure.add_subplot(rows, columns, place + 1)
