@@ -16,6 +16,9 @@ from matplotlib.backend_bases import MouseEvent
 
 import solarflow as sf
 
+# ipympl builds its toolbar in a way that traitlets has deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:Passing unrecognized arguments to super:DeprecationWarning")
+
 #: They keep Chromium from calling home.
 QUIET = [
     "--disable-gpu",
@@ -25,6 +28,10 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+IS_DARK = """([x, y]) =>
+    document.querySelector(".jupyter-matplotlib-canvas-div canvas")
+        .getContext("2d").getImageData(x, y, 1, 1).data[0] < 80
+"""
 CELL = """
 import solarflow as sf, xarray as xr
 atm, obs = (xr.open_zarr(name, consolidated=False) for name in ("maps.zarr", "scan.zarr"))
@@ -118,7 +125,7 @@ def test_in_a_browser(series, tmp_path, request):
         page.set_default_timeout(120_000)
         expect.set_options(timeout=120_000)
         page.goto(request.getfixturevalue("lab"))
-        page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+        page.get_by_text("(ipykernel) | Idle").wait_for()
         page.locator(".jp-Cell .cm-content").click()
         page.keyboard.press("Control+Enter")
         readout, screen = (
@@ -131,4 +138,5 @@ def test_in_a_browser(series, tmp_path, request):
         expect(readout).to_contain_text(f"x 13 · y 20 · time 2020-01-01 12:00:00 · {strength(0)}")
         page.locator(".noUi-handle").press("ArrowRight")
         expect(readout).to_contain_text(f"x 13 · y 20 · time 2020-01-01 12:12:00 · {strength(1)}")
-        page.screenshot(path=tmp_path / "explorer.png")
+        right, up = place_of(twin, 13, 11)  # in the umbra of the second frame only
+        page.wait_for_function(IS_DARK, arg=[right, twin.figure.bbox.height - up])

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.constants import mu_0
 
-from solarflow.analysis.propagation import Measured, derived, propagate, single
+from solarflow.analysis.propagation import Measured, derived, propagate
 from solarflow.errors import SolarflowError
 from solarflow.operations.geometry import Geometry, Vector, knows_azimuth, require_grid
 from solarflow.operations.maps import parameter
@@ -55,7 +55,7 @@ def heliographic(atm: xr.Dataset, *, intrinsic: bool = False, disc_centre: bool 
     return derived(
         atm,
         {
-            f"field_{name}": Measured(*map(single, component(geometry, axis, intrinsic)), "G", f"{adjective} {kind}")
+            f"field_{name}": Measured(*component(geometry, axis, intrinsic), "G", f"{adjective} {kind}")
             for name, adjective, axis in axes
         },
     )
@@ -85,7 +85,7 @@ def vertical_current(atm: xr.Dataset, *, disc_centre: bool = False) -> xr.Datase
     if x_error is not None:
         variance = sum(e.shift({dim: step}) ** 2 for e, dim in ((y_error, "x"), (x_error, "y")) for step in (1, -1))
         error = abs(scale) * variance**0.5
-    current = Measured(single(scale * circulation), single(error), "mA/m2", "vertical current density")
+    current = Measured(scale * circulation, error, "mA/m2", "vertical current density")
     return derived(atm, {"vertical_current": current})
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from solarflow.analysis.field import component, flux_density, vector_geometry
-from solarflow.analysis.propagation import Measured, derived, single
+from solarflow.analysis.propagation import Measured, derived
 from solarflow.errors import SolarflowError
 from solarflow.operations.geometry import Geometry
 from solarflow.operations.maps import image_dims, mask_for, parameter
@@ -110,4 +110,4 @@ def _map(atm: xr.Dataset, name: str, quantity: Measured) -> xr.DataArray:
     everywhere = quantity.value.expand_dims(
         {d: atm.sizes[d] for d in "yx" if d in atm.dims and d not in quantity.value.dims}
     )
-    return derived(atm, {name: quantity._replace(value=single(everywhere))})[name]
+    return derived(atm, {name: quantity._replace(value=everywhere)})[name]

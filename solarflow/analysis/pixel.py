@@ -70,8 +70,8 @@ def behind(atm: xr.Dataset, obs: Profiles) -> Profiles:
     """The pixels of `obs` that `atm` covers, in its order."""
     if not isinstance(obs, Profiles):
         raise SolarflowError(f"Expected the observation, as from open_stokes; got {type(obs).__name__}.")
-    levels = [dataset.attrs.get("continuum_level") for dataset in (atm, obs)]
-    if all(levels) and not np.isclose(*np.array(levels), rtol=1e-6):
+    levels = [dataset.attrs.get("continuum_level", 0) for dataset in (atm, obs)]
+    if all(levels) and not np.isclose(levels[0], levels[1], rtol=1e-6):
         raise SolarflowError(f"These maps come from another observation: the continuum levels are {levels}.")
     labelled = [dim for dim in obs.indexes if dim in atm.coords and dim not in SPECTRAL_DIMS]
     try:

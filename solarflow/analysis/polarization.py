@@ -1,5 +1,7 @@
 """Degrees of polarization, straight from the profiles."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -49,7 +51,7 @@ def polarization(obs: Profiles) -> xr.Dataset:
     for name, parts in (_DEGREES | {"net_circular": "V"}).items():
         if not set(parts) <= set(signal):
             continue
-        power = sum(signal[part] ** 2 for part in parts)
+        power: Any = sum(signal[part] ** 2 for part in parts)
         degree, error = total(signal["V"] if name == "net_circular" else power**0.5) / intensity, None
         if noise:
             variance = sum((noise[part] * signal[part]) ** 2 for part in parts) / power.where(power > 0)

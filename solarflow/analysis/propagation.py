@@ -44,6 +44,8 @@ def derived(source: xr.Dataset, quantities: Mapping[str, Measured]) -> xr.Datase
         for suffix, prefix, values in (("", "", value), ("_error", "standard deviation of the ", error)):
             if values is not None:
                 ordered = values.transpose(*(dim for dim in order if dim in values.dims), ...)
+                if ordered.dtype.kind == "f" and {"y", "x"} <= set(ordered.dims):
+                    ordered = ordered.astype(np.float32, copy=False)  # as the maps that it comes from
                 variables[name + suffix] = (
                     ordered.dims,
                     ordered.data,
@@ -52,8 +54,3 @@ def derived(source: xr.Dataset, quantities: Mapping[str, Measured]) -> xr.Datase
     dims = {dim for variable in variables.values() for dim in variable[0]} - set(SPECTRAL_DIMS)
     coords = {name: c.variable for name, c in source.coords.items() if set(c.dims) <= dims}
     return xr.Dataset(variables, coords, dict(source.attrs))
-
-
-def single(values: Any) -> Any:
-    """As float32, like the maps that it comes from."""
-    return None if values is None else values.astype(np.float32)

@@ -66,7 +66,7 @@ def disambiguate(atm: xr.Dataset, *, disc_centre: bool = False, weak_field: Any 
     _check(atm, strength)
     seed, threshold = whole_number(seed, "seed", 0, 2**63 - 1), to_number(weak_field, "G", "weak_field")
     geometry = Geometry.of(atm, disc_centre)
-    strength, inclination = strength * parameter(atm, "filling_factor"), np.radians(inclination)
+    strength, inclination = strength * parameter(atm, "filling_factor"), inclination * (np.pi / 180)
     across, azimuth = strength * np.sin(inclination), azimuth % 180
     weak = abs(across) < threshold
     if "azimuth_error" in atm:

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.transforms import Affine2D
+from matplotlib.transforms import Affine2D, Transform
 
 from solarflow.analysis.flags import Flags, flagged
 from solarflow.analysis.named import named_maps
@@ -55,7 +55,7 @@ class Canvas:
 
     maps: xr.Dataset
     stride: int
-    to_axes: Affine2D  # from column and row of `maps`
+    to_axes: Transform  # from column and row of `maps`
     labels: tuple[str, str]
 
     @classmethod
@@ -94,7 +94,9 @@ class Canvas:
         """Draw one map, named in its title or beside its colour bar. `style` goes to ``imshow``."""
         values = self.maps[name]
         low, high = limits_of(name, values.values)
-        defaults = {"cmap": style_of(name).colors} | ({} if "norm" in style else {"vmin": low, "vmax": high})
+        defaults: dict[str, Any] = {"cmap": style_of(name).colors} | (
+            {} if "norm" in style else {"vmin": low, "vmax": high}
+        )
         image = axes.imshow(
             values.values,
             origin="lower",

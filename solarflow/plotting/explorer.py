@@ -50,8 +50,9 @@ class Explorer:
         self.figure = Figure(figsize=(11.5, 4.6), dpi=90, layout="constrained")
         screen = Screen(self.figure)
         FigureManager(screen, 0)
-        screen.header_visible = False
-        left, right = self.figure.subfigures(1, 2, width_ratios=(1, 1.35))
+        screen.header_visible, screen.toolbar_position = False, "right"
+        halves = self.figure.add_gridspec(1, 2, width_ratios=(1, 1.35))
+        left, right = (self.figure.add_subfigure(halves[side]) for side in (0, 1))
         self.axes, self._panels, self._readout = left.add_subplot(), FitPanels(right), widgets.HTML()
         screen.mpl_connect("button_press_event", self._clicked)
         self.widget = widgets.VBox([widgets.HBox(list(self.controls.values())), screen, self._readout])

@@ -90,7 +90,7 @@ def _draw_stokes(above: Axes, below: Axes, fit: xr.Dataset) -> None:
     for axes in (above, below):
         axes.clear()
         axes.ticklabel_format(axis="x", useOffset=False)
-        axes.locator_params(axis="x", nbins=5)
+        axes.locator_params(axis="x", nbins=3)
         axes.margins(x=0.02)
         if fit["masked"].any():
             axes.fill_between(wavelength, 0, 1, fit["masked"].values, color="0.9", transform=axes.get_xaxis_transform())
