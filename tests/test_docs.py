@@ -9,7 +9,9 @@ import pytest
 from astropy.io import fits
 from typer.testing import CliRunner
 
+import solarflow as sf
 from solarflow.cli.app import app
+from solarflow.operations.simulate import simulate_sunspot
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,7 +43,8 @@ def test_the_analysis_page(inverted_spot, cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     obs, atm = inverted_spot
     names = run_examples("analysis.md", {"obs": obs, "atm": atm}, cluster.scheduler_address)
-    assert names["flux"].positive > 5e21
+    true = sf.magnetic_flux(simulate_sunspot(32)[1], ~names["weak"], disc_centre=True)
+    assert names["flux"].signed == pytest.approx(float(true.signed), rel=0.03)
 
 
 def test_the_reference_is_current():

@@ -51,7 +51,8 @@ def api(title, module):
 def commands():
     yield "\n## Commands\n\nBad input ends in one message and exit status 1."
     for name, command in sorted(get_command(app).commands.items()):
-        yield f"\n### solarflow {name}\n\n{summary(command.help)}\n\n| Argument | Default | Meaning |\n| --- | --- | --- |"
+        yield f"\n### solarflow {name}\n\n{summary(command.help)}\n"
+        yield "| Argument | Default | Meaning |\n| --- | --- | --- |"
         for parameter in command.params:
             is_option = parameter.param_type_name == "option"
             spelling = ", ".join(parameter.opts) if is_option else parameter.metavar or parameter.name.upper()

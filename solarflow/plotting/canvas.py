@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.transforms import Affine2D, Transform
 
@@ -25,15 +24,6 @@ from solarflow.variables import Status
 _MOST_PIXELS = 2**20
 #: A map more slender than this, such as a few slit positions, is stretched to be seen.
 _SLENDER = 5
-
-
-class Picture(Figure):
-    """A figure that shows itself in a notebook, though pyplot knows nothing of it."""
-
-    def _repr_png_(self) -> bytes:
-        from IPython.core.pylabtools import print_figure
-
-        return print_figure(self)
 
 
 def one_frame(atm: xr.Dataset, frame: Mapping[str, Any]) -> xr.Dataset:

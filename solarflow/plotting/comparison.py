@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from solarflow.operations.compare import compare
 from solarflow.operations.sampling import thinning
+from solarflow.plotting.picture import Picture
 from solarflow.variables import STOKES
 
 _COLORS = {"inclination": "PuOr", "azimuth": "twilight", "los_velocity": "RdBu_r", "field_strength": "inferno"}
@@ -30,7 +31,7 @@ def plot_comparison(
     `names` and `where` are as for `compare`. Maps with more than two dimensions show their first frame.
     """
     statistics = compare(result, reference, names, where, bins=16)
-    figure = Figure(figsize=(13, 3.6 * statistics.sizes["parameter"]), layout="constrained")
+    figure = Picture(figsize=(13, 3.6 * statistics.sizes["parameter"]), layout="constrained")
     rows = figure.subplots(statistics.sizes["parameter"], 3, squeeze=False)
     for row, name in zip(rows, statistics["parameter"].values.tolist(), strict=True):
         _draw_row(row, result[name], reference[name], statistics.sel(parameter=name), labels)
@@ -39,7 +40,7 @@ def plot_comparison(
 
 def plot_tests(results: Mapping[str, xr.Dataset], fit: xr.Dataset, title: str) -> Figure:
     """Figures 5, 7 and 8 of the paper: one network's field strength in each test, against the fit's."""
-    figure = Figure(figsize=(13, 3.8 * len(results)), layout="constrained")
+    figure = Picture(figsize=(13, 3.8 * len(results)), layout="constrained")
     figure.suptitle(title)
     for row, (test, result) in zip(figure.subplots(len(results), 3, squeeze=False), results.items(), strict=True):
         statistics = compare(result.drop_vars("status"), fit, "field_strength", bins=16).isel(parameter=0)
@@ -60,7 +61,7 @@ def plot_region(obs: xr.Dataset, fit: xr.Dataset) -> Figure:
         (polarization, "Circular polarization (%)", "gray", -10, 10),
         (fit["filling_factor"], "Filling factor", "viridis", 0, 1),
     ]
-    figure = Figure(figsize=(10, 8), layout="constrained")
+    figure = Picture(figsize=(10, 8), layout="constrained")
     for axes, (values, title, colors, low, high) in zip(figure.subplots(2, 2).flat, panels, strict=True):
         figure.colorbar(_draw_map(axes, values, title, cmap=colors, vmin=low, vmax=high), ax=axes)
     return figure

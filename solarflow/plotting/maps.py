@@ -12,7 +12,8 @@ from solarflow.analysis.flags import FAILED, Flags
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.io import pointing
 from solarflow.operations.maps import parameter
-from solarflow.plotting.canvas import Canvas, Picture, one_frame
+from solarflow.plotting.canvas import Canvas, one_frame
+from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import limits_of
 
 _PANEL = 3.0  # inches

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from solarflow.plotting.picture import Picture
 from solarflow.simulation.prior import Prior
 from solarflow.variables import AZIMUTH, FIELD, OPACITY, PARAMETERS
 
@@ -23,7 +24,7 @@ def plot_prior(prior: Prior | None = None) -> Figure:
     drawn = (prior or Prior.solar()).draw(np.random.default_rng(0), _DRAWS)
     shown = [index for index in range(len(PARAMETERS)) if index != AZIMUTH]
     edges = {index: _edges(drawn[:, index], logarithmic=index == OPACITY) for index in shown}
-    figure = Figure(figsize=(14, 10), layout="constrained")
+    figure = Picture(figsize=(14, 10), layout="constrained")
     upper, lower = figure.subfigures(2, 1)
 
     upper.suptitle("Distributions")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
 from solarflow.analysis.pixel import Profiles, pixel_fit
-from solarflow.plotting.canvas import Picture
+from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import style_of, unit_of
 from solarflow.variables import NAMES, STOKES, Status
 
