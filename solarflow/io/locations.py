@@ -21,6 +21,8 @@ METADATA = "zarr.json"
 JOB_FOLDER = "solarflow_job"
 #: An attribute that a store has until its last tile is written.
 UNFINISHED = "solarflow_unfinished"
+#: The file that stands for a staging folder, as object storage has no empty ones.
+GATE = "open"
 
 
 def locate(place: Place) -> Location:
@@ -35,9 +37,11 @@ def locate(place: Place) -> Location:
     try:
         # Other processes write there, so a remembered listing would be a wrong one.
         path = UPath(place, use_listings_cache=False)
-        path.fs  # noqa: B018
-    except (ImportError, ValueError) as error:
+        path.exists()
+    except ImportError as error:
         raise SolarflowError(f"Cannot use {place}: {error}. For S3, install solarflow's 's3' extra.") from error
+    except Exception as error:  # each storage library has errors of its own
+        raise SolarflowError(f"Cannot reach {place} ({type(error).__name__}: {error}).") from error
     return path
 
 
@@ -70,12 +74,15 @@ def create(path: Location, data: bytes = b"") -> None:
 def publish(files: dict[Location, bytes], staging: Location) -> None:
     """Write files so that each appears whole or not at all, and is on the disk when this returns.
 
-    They pass through the folder `staging`. Once that is removed, FileNotFoundError is raised instead.
+    The last appears last. They pass through the folder `staging`.
+    Once that is removed, FileNotFoundError is raised instead.
     """
     if not isinstance(staging, Path):
-        if not staging.exists():
+        if not (staging / GATE).exists():
             raise FileNotFoundError(staging)
-        staging.fs.pipe({UPath(path).path: data for path, data in files.items()})
+        objects = [(UPath(path).path, data) for path, data in files.items()]
+        for together in (objects[:-1], objects[-1:]):
+            staging.fs.pipe(dict(together))
         return
     for path, data in files.items():
         draft = staging / uuid.uuid4().hex

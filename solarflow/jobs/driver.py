@@ -22,8 +22,9 @@ from solarflow.jobs.tiling import Index, TileGraph, Tiling, tile_graphs
 ATTEMPTS = 3
 #: So many tiles failing in a row are no bad luck, and the rest would fail too.
 MAX_FAILURES_IN_A_ROW = 500
-#: One running and two waiting hide the round trip to the driver, and show an adaptive cluster that there is more.
-_IN_FLIGHT_PER_THREAD = 3
+#: One computing, one being written and two waiting hide the round trip to the driver,
+#: and show an adaptive cluster that there is more.
+_IN_FLIGHT_PER_THREAD = 4
 _RETRY_SECONDS = 1.0
 _RESUME = "The same command resumes the job."
 
@@ -111,7 +112,7 @@ class Driver:
     def _room(self) -> int:
         if time.monotonic() - self.counted > HEARTBEAT_SECONDS:
             self.threads, self.counted = sum(self.client.nthreads().values()), time.monotonic()
-        return _IN_FLIGHT_PER_THREAD * max(self.threads, 1)
+        return _IN_FLIGHT_PER_THREAD * max(self.threads, 2)
 
     def _due_retry(self) -> tuple[_Tile, TileGraph] | None:
         if not self.retries or self.retries[0].due > time.monotonic():

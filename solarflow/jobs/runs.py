@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from solarflow.errors import SolarflowError
-from solarflow.io.locations import Location, children, create, publish, read_json, remove
+from solarflow.io.locations import GATE, Location, children, create, publish, read_json, remove
 
 HEARTBEAT_SECONDS = 1.0
 #: A run that has been silent for this long is dead.
@@ -154,8 +154,8 @@ class Run:
 
     def _beat(self) -> None:
         while not self._over.wait(HEARTBEAT_SECONDS):
-            with suppress(OSError):  # a disk that is full, or away for a moment, is for the tiles to report
-                if not self.staging.exists():
+            with suppress(Exception):  # storage that is full, or away for a moment, is for the tiles to report
+                if not (self.staging / GATE).exists():
                     self._stop = JobError("The output was deleted, or another job took it over.")
                 elif self._file.with_suffix(".cancel").exists():
                     self.stop()
@@ -166,7 +166,7 @@ class Run:
             if self.begun:
                 self.write({self._file: self._word()})
         except OSError:  # no room even for that; the file must not go on saying "running"
-            self.begun = not self.staging.exists()
+            self.begun = not (self.staging / GATE).exists()
         with suppress(OSError):
             remove(self.staging)
             remove(self._file.with_suffix(".cancel"))
@@ -226,7 +226,7 @@ def _take_over(folder: Location, output: Location, unit: str, on_progress: OnPro
     for path in children(folder / "runs"):
         if ".staging" in path.name:
             remove(path)
-    create(run.staging / "open")  # object storage has no empty folders
+    create(run.staging / GATE)
     return run
 
 

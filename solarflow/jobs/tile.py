@@ -1,4 +1,4 @@
-"""What a worker does: compute one tile, write its chunks, record it, and return a few counts."""
+"""What a worker does: compute one tile, write its chunks, and record it with a few counts."""
 
 import json
 import pickle
@@ -8,6 +8,7 @@ from typing import Any
 import dask.core
 import numpy as np
 from dask.typing import Key
+from distributed import secede
 
 from solarflow.io.chunks import ChunkFormat
 from solarflow.io.locations import Location, publish
@@ -35,10 +36,16 @@ class TileTask:
     record: Location
     pixels: int
 
-    def __call__(self, shared_keys: bytes, *shared: Any) -> dict[str, int]:
+    def __call__(self, shared_keys: bytes, *shared: Any) -> None:
+        requirements = self.destination.requirements
+        requirements.enforce()
+        files, counts = self._compute(dict(zip(pickle.loads(shared_keys), shared, strict=True)))
+        secede()  # the next tile computes while this one waits for the disk or the network
+        publish(files, requirements.staging)
+        publish({self.record: json.dumps(counts).encode()}, requirements.staging)
+
+    def _compute(self, known: dict[Key, Any]) -> tuple[dict[Location, bytes], dict[str, int]]:
         destination = self.destination
-        destination.requirements.enforce()
-        known = dict(zip(pickle.loads(shared_keys), shared, strict=True))
         # A block that the tiles have in common, as of a broadcast array, is among the known.
         wanted = [key for key in self.keys if key not in known]
         known |= zip(wanted, dask.core.get(pickle.loads(self.graph), wanted, dict(known)), strict=True)
@@ -48,9 +55,7 @@ class TileTask:
             files[destination.store / form.key(index)] = form.encode(block)
             if form.name == "status":
                 counts |= _count_flags(block)
-        publish(files, destination.requirements.staging)
-        publish({self.record: json.dumps(counts).encode()}, destination.requirements.staging)
-        return counts
+        return files, counts
 
 
 def _count_flags(status: np.ndarray) -> dict[str, int]:
