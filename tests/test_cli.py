@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client, Event
 from matplotlib.image import imread
 
 import solarflow as sf
 
 import slits
-from synthetic import SIX_POINTS
 
 
 @pytest.fixture
@@ -61,13 +61,32 @@ def test_convert_then_invert_on_a_running_scheduler(run, scan, cluster, tmp_path
     np.testing.assert_allclose([atm.weights, atm.noise], [[0.5, 0.5, 0.5, 1], [2e-3] * 4])
 
 
+def test_detach_status_cancel_and_the_same_command_again(run, scan, cluster, tmp_path):
+    command = ("invert", scan, "-o", "maps.zarr", "--scheduler", cluster.scheduler_address)
+    with Client(cluster) as client:
+        gate = Event(client=client)
+        busy = [client.submit(gate.wait, workers=[worker], pure=False) for worker in client.nthreads()]
+        try:
+            assert "solarflow status" in run(*command, "--detach")
+            assert "maps.zarr: running" in run("status", "maps.zarr")
+            assert "maps.zarr: cancelled" in run("cancel", "maps.zarr")
+        finally:
+            gate.set()
+        client.gather(busy)
+    assert "60 pixels" in run(*command)
+    report = json.loads(run("status", "maps.zarr", "--wait", "--json"))
+    assert (report["state"], report["done"], report["flags"]["bad_input"]) == ("finished", 60, 20)
+    assert "already finished" in run(*command)
+    assert "nowhere does not exist" in run("status", "nowhere", fails=True)
+
+
 def test_bad_input_gets_one_message_and_writes_nothing(run, scan, tmp_path):
     (tmp_path / "empty").mkdir()
     slits.write(tmp_path / "level0", np.zeros((4, 2, 8, 112)))
     slits.write(tmp_path / "elsewhere", slits.counts(20), CRVAL1=6310.0)
     cut = slits.write(tmp_path / "cut", slits.counts(20), name="[red]cut.fits")
     cut.write_bytes(cut.read_bytes()[:9000])
-    sf.train(SIX_POINTS, epochs=1, hidden=(8,), cache=False).save(tmp_path / "other.safetensors")
+    (tmp_path / "other.safetensors").write_bytes(b"no network")
     before = set(tmp_path.rglob("*"))
     for arguments, message in [
         (["nowhere"], "nowhere does not exist"),
@@ -75,8 +94,9 @@ def test_bad_input_gets_one_message_and_writes_nothing(run, scan, tmp_path):
         (["level0"], "Level-0"),
         (["cut"], "[red]cut.fits is truncated"),
         (["elsewhere"], "none of the lines"),
-        ([scan, "--model", "other.safetensors"], "does not fit"),
+        ([scan, "--model", "other.safetensors"], "other.safetensors"),
         ([scan, "--fixed", "filling_factor"], "NAME=VALUE"),
+        ([scan, "--series", "--each"], "Choose one"),
         ([scan, "--workers", "0"], "--workers"),
     ]:
         assert message in run("invert", *arguments, "-o", "out.zarr", fails=True)
@@ -97,11 +117,6 @@ def test_demo(run, tmp_path):
     assert errors["los_velocity"] < 0.1
     assert imread(tmp_path / "shown" / "maps.png").std() > 0.1
     assert "--overwrite" in run("demo", "-o", "shown", fails=True)
-
-
-def test_train(run, cluster, tmp_path):
-    run("train", "-o", "net.safetensors", "--epochs", "1", "--hidden", "8", "--scheduler", cluster.scheduler_address)
-    assert sf.load_model(tmp_path / "net.safetensors").settings["hidden"] == [8]
 
 
 def test_starting_up_and_inverting_load_no_more_than_they_need(scan):

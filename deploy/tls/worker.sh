@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: worker.sh tls://HOST:8786 [options of dask worker]
-# One worker for each core. They listen on the interface that reaches the scheduler.
+# One worker for each core.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 exec dask worker "${1:?usage: worker.sh tls://HOST:PORT [options]}" --nworkers "$(env -u OMP_NUM_THREADS nproc)" \

@@ -67,8 +67,13 @@ def create(path: Location, data: bytes = b"") -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             file.write(data)
-    else:
+        return
+    try:
         path.fs.pipe_file(path.path, data, mode="create")
+    except OSError as error:  # s3fs reports the failed condition as an invalid argument
+        if path.exists():
+            raise FileExistsError(path) from error
+        raise
 
 
 def publish(files: dict[Location, bytes], staging: Location) -> None:

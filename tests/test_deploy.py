@@ -1,0 +1,89 @@
+"""The deployment files. The trials that need root are scripts in deploy/."""
+
+import asyncio
+import json
+import ssl
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from distributed import Client, Security, rpc
+
+import solarflow as sf
+
+import faults
+from faults import assert_whole, maps, until
+
+DEPLOY = Path(__file__).parents[1] / "deploy"
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    """A scheduler and a worker, as the scripts start them; its address; and the folder of two sets of certificates."""
+    folder = tmp_path_factory.mktemp("tls")
+    for name in ("ours", "theirs"):
+        subprocess.run([DEPLOY / "tls/certificates.sh", folder / name], check=True, capture_output=True)
+    named, ours = folder / "scheduler.json", {"SOLARFLOW_TLS": str(folder / "ours")}
+    options = ("127.0.0.1", "--port", 0, "--scheduler-file", named)
+    with faults.process(DEPLOY / "tls/scheduler.sh", *options, **ours) as scheduler:
+        until(lambda: named.exists() and named.read_text().endswith("}"))
+        address = json.loads(named.read_text())["address"]
+        with faults.process(DEPLOY / "tls/worker.sh", address, "--nworkers", 1, **ours):
+            yield scheduler, address, folder
+
+
+def security(folder, certificate):
+    return Security(tls_ca_file=str(folder / "ours/ca.pem"), tls_client_cert=str(folder / certificate))
+
+
+def test_a_detached_job_under_mutual_tls(tls, tmp_path):
+    scheduler, address, folder = tls
+    with Client(address, security=security(folder, "ours/client.pem")) as client:
+        sf.jobs.write(maps(tmp_path, 3), tmp_path / "maps.zarr", scheduler=client, detach=True)
+    assert sf.jobs.wait(tmp_path / "maps.zarr", 90).state == "finished"
+    assert_whole(tmp_path / "maps.zarr", 3)
+    assert {s.laddr.ip for s in scheduler.net_connections() if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+
+
+def test_only_our_certificate_is_let_in(tls):
+    _, address, folder = tls
+
+    def admitted(address, **connection):
+        async def ask():
+            async with rpc(address, connection_args=connection, timeout=1.5) as server:
+                return await server.identity()
+
+        try:
+            return asyncio.run(asyncio.wait_for(ask(), 10))["type"] == "Scheduler"
+        except OSError:
+            return False
+
+    anonymous = ssl.create_default_context(cafile=folder / "ours/ca.pem")
+    anonymous.check_hostname = False
+    assert admitted(address, **security(folder, "ours/client.pem").get_connection_args("client"))
+    assert not admitted(address, **security(folder, "theirs/client.pem").get_connection_args("client"))
+    assert not admitted(address, ssl_context=anonymous)
+    assert not admitted(address.replace("tls://", "tcp://"))
+
+
+def test_certificates_are_private_and_never_replaced(tls):
+    ours = tls[2] / "ours"
+    before = {path.name: (path.read_bytes(), path.stat().st_mode & 0o077) for path in ours.iterdir()}
+    assert {name: mode for name, (_, mode) in before.items()} == dict.fromkeys(
+        ["ca.pem", "client.pem", "scheduler.pem", "worker.pem"], 0
+    )
+    assert subprocess.run([DEPLOY / "tls/certificates.sh", ours], capture_output=True).returncode == 1
+    assert all((ours / name).read_bytes() == data for name, (data, _) in before.items())
+
+
+def test_the_containers_expose_nothing():
+    services = yaml.safe_load((DEPLOY / "docker/compose.yaml").read_text())["services"]
+    assert not [name for name, service in services.items() if {"ports", "network_mode"} & set(service)]
+    manifests = [one for path in DEPLOY.glob("kubernetes/*.yaml") for one in yaml.safe_load_all(path.read_text())]
+    assert {one["metadata"].get("namespace", one["metadata"]["name"]) for one in manifests} == {"solarflow"}
+    policies = [one["spec"] for one in manifests if one["kind"] == "NetworkPolicy"]
+    assert {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]} in policies
+    peers = [peer for policy in policies for rule in policy.get("ingress", ()) for peer in rule["from"]]
+    assert all(peer["podSelector"] for peer in peers)
