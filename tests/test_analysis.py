@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow.accessor import METHODS
+from solarflow.operations.simulate import simulate_sunspot
 
 PLAIN = {"filling_factor": 1}
 
@@ -155,3 +156,20 @@ def test_the_accessor_is_there_in_either_order_of_imports(imports):
         f"import sys, {imports}; assert 'select' in dir(xarray.Dataset().solarflow); assert 'numba' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_stored_series_is_analysed_with_each_frames_own_calibration(inverted_spot, cluster, tmp_path):
+    scans = [inverted_spot[0], simulate_sunspot(32, seed=1)[0].compute()]
+    paths = [tmp_path / f"scan{number}.zarr" for number in range(2)]
+    for minute, (scan, path) in enumerate(zip(scans, paths, strict=True)):
+        scan.assign_coords(date_obs=np.datetime64(f"2020-01-01T12:0{minute}", "ns")).to_zarr(path, consolidated=False)
+    sf.jobs.invert(paths, tmp_path / "maps.zarr", series=True, scheduler=cluster.scheduler_address)
+    series, alone = sf.open_maps(tmp_path / "maps.zarr"), sf.invert(scans[1])
+    fit = sf.pixel_fit(series, scans[1], time=1, x=26, y=10)
+    np.testing.assert_array_equal(fit.residual, sf.pixel_fit(alone, scans[1], x=26, y=10).residual)
+    np.testing.assert_array_equal(sf.continuum(series)[1], sf.continuum(alone))
+    assert sf.reinvert(series.isel(time=1), scans[1], "weak_signal").reinversion.sum() > 100
+    with pytest.raises(sf.SolarflowError, match="another observation"):
+        sf.pixel_fit(series, scans[1], time=0, x=26, y=10)
+    with pytest.raises(sf.SolarflowError, match="one at a time"):
+        sf.reinvert(series, scans[1])

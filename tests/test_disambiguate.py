@@ -99,6 +99,10 @@ def test_gaps_and_the_limb_are_nan_and_spoil_nothing():
     assert recovered(gappy) > 0.99
     limb = truth.assign_coords(crval1=930.0)
     assert sf.disambiguate(limb).azimuth_confidence.isnull().equals(sf.mu(limb).isnull())
+    marked = truth.assign(
+        field_strength=gappy.field_strength.fillna(1e30), inclination=gappy.inclination.fillna(np.inf)
+    )
+    assert sf.disambiguate(marked).azimuth_disambiguated.equals(found.azimuth_disambiguated)
     assert sf.disambiguate(truth * np.nan).azimuth_disambiguated.isnull().all()
 
 
@@ -106,6 +110,7 @@ def test_is_lazy_and_blind_to_chunks_axis_order_and_units():
     frames = [fields.observed(fields.sheared_region, longitude, 10, 40, noise=60) for longitude in (-30, 45)]
     series = xr.concat(frames, "time", coords="different", compat="equals").transpose("x", "time", "y")
     series["field_strength"] = (series.field_strength / 1000).assign_attrs(units="kG")
+    series["azimuth"].attrs["units"] = "Degrees"
     with dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed")):
         found = sf.disambiguate(series.chunk(x=13, y=17))
     assert found.azimuth_disambiguated.chunks == found.field_strength.chunks

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
+from solarflow.io.frames import own_frame
 from solarflow.io.layout import SPECTRAL_DIMS, instrument_of
 from solarflow.operations.alignment import stokes_of
 from solarflow.operations.inputs import Observation
@@ -37,8 +38,10 @@ def pixel_fit(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> xr.Dataset:
     (4, 112)
     """
     place = positions(atm, pixel)
-    parameters = atm.isel(place).compute()
-    observation = Observation.of(behind(atm, obs).isel(place), instrument_of(atm.attrs))
+    # The observation may be one frame of a series of maps.
+    atm = own_frame(atm.isel({dim: place.pop(dim) for dim in list(place) if dim not in getattr(obs, "dims", ())}))
+    parameters = own_frame(atm.isel(place)).compute()
+    observation = Observation.of(own_frame(behind(atm, obs).isel(place)), instrument_of(parameters.attrs))
     fitted = synthesize(parameters, observation.instrument.rising())
     present = np.isin(STOKES, stokes_of(observation.given))[:, None]
     observed = fitted.copy(data=np.where(present, observation.profiles.values, np.nan))
@@ -81,4 +84,4 @@ def behind(atm: xr.Dataset, obs: Profiles) -> Profiles:
     sizes = {dim: size for dim, size in obs.sizes.items() if dim not in SPECTRAL_DIMS}
     if sizes != map_sizes(atm):
         raise SolarflowError(f"The maps have the pixels {map_sizes(atm)}, and the observation {sizes}.")
-    return obs
+    return own_frame(obs)

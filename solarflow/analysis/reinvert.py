@@ -11,6 +11,7 @@ import xarray as xr
 from solarflow.analysis.flags import FAILED, Flags, flagged
 from solarflow.analysis.pixel import Profiles, behind
 from solarflow.errors import SolarflowError
+from solarflow.io.frames import own_frame
 from solarflow.io.layout import instrument_of
 from solarflow.operations.disambiguate import without_disambiguation
 from solarflow.operations.invert import invert
@@ -52,6 +53,9 @@ def reinvert(
     """
     if unknown := set(settings) - set(_SETTINGS):
         raise SolarflowError(f"reinvert can change {', '.join(_SETTINGS)}; for {sorted(unknown)}, invert afresh.")
+    atm = own_frame(atm)
+    if "noise" in atm.coords and atm["noise"].ndim > 1:
+        raise SolarflowError("Each frame of this series has its own calibration. Reinvert one at a time, with isel.")
     if "settings" not in atm.attrs or "noise" not in atm.coords:
         raise SolarflowError("reinvert needs a whole result of invert, with its calibration and attributes.")
     atm = without_disambiguation(atm)

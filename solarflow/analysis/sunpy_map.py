@@ -6,6 +6,7 @@ import xarray as xr
 
 from solarflow.analysis.named import named_maps
 from solarflow.errors import SolarflowError
+from solarflow.io.frames import own_frame
 from solarflow.io.pointing import grid_of
 from solarflow.io.wcs import fits_header
 
@@ -19,7 +20,7 @@ def to_map(atm: xr.Dataset, name: str) -> Any:
     grid_of(atm)
     if missing := [key for key in ("date_obs", "observer_distance") if key not in atm.coords]:
         raise SolarflowError(f"sunpy needs the time and the observer, and these maps lack {' and '.join(missing)}.")
-    maps = named_maps(atm, name)
+    maps = named_maps(own_frame(atm), name)
     header = fits_header(maps, name)
     try:
         from sunpy.map import Map

@@ -9,7 +9,6 @@ from solarflow.analysis.field import flux_density
 from solarflow.analysis.flags import flagged
 from solarflow.analysis.propagation import Measured, derived
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import instrument_of
 from solarflow.operations.maps import image_dims, mask_for, parameter
 from solarflow.physics.units import to_number
 
@@ -29,9 +28,9 @@ def continuum(atm: xr.Dataset) -> xr.DataArray:
     0.75
     """
     level = parameter(atm, "source_function") + parameter(atm, "source_gradient")
-    if "quiet_profile" in atm and "filling_factor" in atm and "instrument" in atm.attrs:
-        instrument, filling = instrument_of(atm.attrs), parameter(atm, "filling_factor")
-        quiet = atm["quiet_profile"].variable[instrument.continuum_samples].mean().astype(level.dtype)
+    if "quiet_profile" in atm and "filling_factor" in atm:
+        filling = parameter(atm, "filling_factor")
+        quiet = atm["quiet_profile"].variable.max("wavelength").astype(level.dtype)
         level = level + ((1 - filling) * (xr.DataArray(quiet) - level)).where(filling < 1, 0)
     units = atm["source_function"].attrs.get("units", "1")
     return derived(atm, {"continuum": Measured(level, None, units, "continuum intensity")})["continuum"]
@@ -80,7 +79,7 @@ def _region(atm: xr.Dataset, reference: str | xr.DataArray) -> xr.DataArray:
     if name == "quiet sun":
         return quiet
     brightness = continuum(atm)
-    level = 1 if "continuum_level" in atm.attrs else brightness.where(quiet).mean(image_dims(atm))
+    level = 1 if "continuum_reference" in atm.attrs else brightness.where(quiet).mean(image_dims(atm))
     return (brightness < _DARK * level) & (parameter(atm, "field_strength") > _UMBRAL_FIELD)
 
 

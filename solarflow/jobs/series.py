@@ -8,13 +8,12 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
+from solarflow.io.frames import ATTRIBUTES, NAME, own_frame
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.tiling import Tiling
 
 TIME = "time"
-#: Coordinates along `TIME`: the name of each frame's input, and its attributes as JSON.
-NAME, ATTRIBUTES = "frame", "frame_attributes"
 #: Attributes that all frames must have in common.
 _SHARED = ("solarflow_kind", "method", "model_hash")
 
@@ -49,11 +48,7 @@ def open_frame(series: xr.Dataset, index: int) -> xr.Dataset:
     """
     if ATTRIBUTES not in series.coords:
         raise SolarflowError("This Dataset was not written as a series.")
-    frame = series.isel({TIME: index})
-    frame.attrs = json.loads(frame[ATTRIBUTES].values.item())
-    if "frame_wavelength" in frame.coords:
-        frame = frame.assign_coords(wavelength=frame["frame_wavelength"].variable.compute())
-    return frame.drop_vars([NAME, ATTRIBUTES, "frame_wavelength"], errors="ignore")
+    return own_frame(series.isel({TIME: index}).drop_attrs(deep=False))
 
 
 def layout(tiling: Tiling) -> Fingerprint:

@@ -19,6 +19,8 @@ MAX_PIXELS = 8192 * 4096
 _UNMEASURED = 15.0
 #: A transverse flux density above this (G) is measured, whatever error a bad fit gave its azimuth.
 _STRONG = 300.0
+#: Beyond this a value is some file's mark for missing data.
+_ABSURD = 1e5
 _OUTPUTS = {
     "azimuth_disambiguated": {"units": "deg", "long_name": "field azimuth, 0 to 360 degrees"},
     "azimuth_confidence": {"units": "1", "long_name": "confidence in the disambiguation; 0 is a toss-up"},
@@ -62,13 +64,14 @@ def disambiguate(atm: xr.Dataset, *, disc_centre: bool = False, weak_field: Any 
     >>> disambiguate(atm, disc_centre=True).azimuth_disambiguated.values[[20, 11], [20, 11]].tolist()
     [45.0, 225.0]
     """
-    strength, inclination, azimuth = (parameter(atm, name) for name in ("field_strength", "inclination", "azimuth"))
+    given = (parameter(atm, name) for name in ("field_strength", "inclination", "azimuth"))
+    strength, inclination, azimuth = (values.where(abs(values) < _ABSURD) for values in given)
     _check(atm, strength)
     seed, threshold = whole_number(seed, "seed", 0, 2**63 - 1), to_number(weak_field, "G", "weak_field")
     geometry = Geometry.of(atm, disc_centre)
     strength, inclination = strength * parameter(atm, "filling_factor"), inclination * (np.pi / 180)
     across, azimuth = strength * np.sin(inclination), azimuth % 180
-    weak = abs(across) < threshold
+    weak = abs(across) <= threshold
     if "azimuth_error" in atm:
         weak = weak | (parameter(atm, "azimuth_error") > _UNMEASURED) & (abs(across) < _STRONG)
     field = [across, np.radians(geometry.azimuth(azimuth)), strength * np.cos(inclination)]

@@ -10,6 +10,9 @@ from solarflow.io.layout import SPECTRAL_DIMS
 from solarflow.physics.units import to_array
 from solarflow.variables import NAMES, PARAMETERS
 
+#: As other codes write them, and astropy does not read them.
+_SPELLINGS = {"degrees": "deg", "degree": "deg", "deg": "deg", "°": "deg", "radians": "rad", "gauss": "G"}
+
 
 def parameter(atm: xr.Dataset, name: str) -> xr.DataArray:
     """A map, such as ``inclination`` or its ``_error``, in our units and without coordinates.
@@ -25,6 +28,7 @@ def parameter(atm: xr.Dataset, name: str) -> xr.DataArray:
     variable = atm[name].variable
     ours = PARAMETERS[NAMES.index(name.removesuffix("_error").removesuffix("_disambiguated"))].units
     values, units = xr.DataArray(variable).drop_attrs(), variable.attrs.get("units")
+    units = _SPELLINGS.get(str(units).strip().lower(), units)
     if not units or ours in (None, "1", units):
         return values
     return float(to_array(1, str(ours), name, str(units))) * values

@@ -15,6 +15,7 @@ from solarflow.analysis.named import named_maps
 from solarflow.analysis.pixel import position
 from solarflow.errors import SolarflowError
 from solarflow.io import pointing
+from solarflow.io.frames import own_frame
 from solarflow.operations.geometry import Geometry, spacing
 from solarflow.operations.maps import map_sizes
 from solarflow.operations.sampling import thinning
@@ -36,7 +37,7 @@ def one_frame(atm: xr.Dataset, frame: Mapping[str, Any]) -> xr.Dataset:
     others = [dim for dim in sizes if dim not in ("y", "x")]
     if unknown := set(frame) - set(others):
         raise SolarflowError(f"The maps have no {sorted(unknown)} to choose a frame by; they have {others}.")
-    return atm.isel({dim: position(atm, dim, frame[dim]) if dim in frame else 0 for dim in others})
+    return own_frame(atm.isel({dim: position(atm, dim, frame[dim]) if dim in frame else 0 for dim in others}))
 
 
 @dataclass(frozen=True)
