@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from solarflow.jobs.writing import write_store
 
 import solarflow as sf
 from benchmarks.timing import header, machine, rate, row
 from solarflow.jobs.cluster import connect
-from solarflow.jobs.writing import write_store
 from solarflow.operations.simulate import simulate_sunspot
 
 import slits

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.io import hinode
+from solarflow.io.readers import hinode
 
 import slits
 
@@ -126,7 +126,7 @@ def test_opening_reads_only_a_bounded_sample(tmp_path, monkeypatch):
     for index in range(60):
         slits.write(tmp_path, COUNTS, index)
     read, original = [], hinode.read_counts
-    monkeypatch.setattr(hinode, "read_counts", lambda slit: read.append(slit.position) or original(slit))
+    monkeypatch.setattr(hinode, "read_counts", lambda slit, rows: read.append(slit) or original(slit, rows))
     obs = sf.open_stokes(tmp_path)
     sf.invert(obs)
     assert len(read) <= 24

@@ -19,6 +19,7 @@ commands = typer.Typer()
 def invert(
     inputs: options.Inputs,
     output: options.Store,
+    instrument: options.Instrument = None,
     method: Annotated[str, typer.Option(help="refined, least-squares or network.")] = "refined",
     model: Annotated[Path | None, typer.Option(help="A model file. Default: the network that fits.")] = None,
     noise: Annotated[
@@ -52,6 +53,7 @@ def invert(
     from solarflow.jobs.submitting import plan
 
     settings = {
+        "instrument": instrument,
         "method": method,
         "model": model,
         "noise": numbers(noise, "--noise"),
@@ -72,6 +74,7 @@ def invert(
 def convert(
     inputs: options.Inputs,
     output: options.Store,
+    instrument: options.Instrument = None,
     each: options.Each = False,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
@@ -82,7 +85,8 @@ def convert(
     from solarflow.jobs.recipes import CONVERSION
     from solarflow.jobs.submitting import plan
 
-    run_work("Converting", plan(CONVERSION, inputs, output, False, each, overwrite), scheduler, workers, detach)
+    work = plan(CONVERSION.described(instrument), inputs, output, False, each, overwrite)
+    run_work("Converting", work, scheduler, workers, detach)
 
 
 @commands.command()

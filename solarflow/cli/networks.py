@@ -1,18 +1,12 @@
 """The commands that train and judge networks."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import solarflow as sf
-from solarflow.cli import options
-from solarflow.cli.options import assignments, numbers
-from solarflow.cli.output import console, progress_bar
-from solarflow.errors import OutputExistsError, SolarflowError
-
 if TYPE_CHECKING:
-    import xarray as xr
+    pass
 
 commands = typer.Typer()
 Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")]

@@ -12,6 +12,12 @@ Inputs = Annotated[
 ]
 # Text, as a Path would spoil a URL.
 Store = Annotated[str, typer.Option("--output", "-o", help="The Zarr store to write: a path, or s3://bucket/name.")]
+Instrument = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE.toml|NAME", help="A description of the instrument, or hinode-sp, hmi, phi, phi-blue or asp."
+    ),
+]
 Each = Annotated[bool, typer.Option("--each", help="Give each INPUT a store of its own, in the folder OUTPUT.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output of solarflow.")]
 Scheduler = Annotated[

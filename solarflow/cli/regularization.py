@@ -22,6 +22,7 @@ commands = typer.Typer()
 def deconvolve(
     inputs: options.Inputs,
     output: options.Store,
+    instrument: options.Instrument = None,
     noise: Annotated[
         str | None, typer.Option(metavar="SIGMA|I,Q,U,V", help="In units of the continuum. Default: measured.")
     ] = None,
@@ -31,7 +32,7 @@ def deconvolve(
     detach: options.Detach = False,
 ) -> None:
     """Remove the instrument's spectral response, giving profiles with error bars."""
-    sharp = sf.deconvolve(open_input(inputs, output), noise=numbers(noise, "--noise"))
+    sharp = sf.deconvolve(open_input(inputs, output, instrument), noise=numbers(noise, "--noise"))
     run_job("Deconvolving", sharp, output, inputs, overwrite, scheduler, workers, detach)
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from solarflow.jobs.work import Work
 
 
-def open_input(inputs: Sequence["Place"], output: "Place", overwrite: bool = False) -> "xr.Dataset":
+def open_input(inputs: Sequence["Place"], output: "Place", instrument: str | None = None) -> "xr.Dataset":
     """The observation, in tiles fit for a job."""
     from solarflow.io.locations import locate
     from solarflow.io.opening import find_inputs
@@ -24,7 +24,7 @@ def open_input(inputs: Sequence["Place"], output: "Place", overwrite: bool = Fal
 
     paths = find_inputs(inputs)
     check_apart(locate(output), paths)
-    return retile(sf.open_stokes(paths))
+    return retile(sf.open_stokes(paths, instrument))
 
 
 def run_job(

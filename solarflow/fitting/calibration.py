@@ -30,6 +30,7 @@ class Calibration(NamedTuple):
     noise: np.ndarray  # (stokes,)
     quiet_profile: np.ndarray | None
     quiet_pixels: int
+    quiet: np.ndarray | None = None  # which pixels those are
 
 
 def calibrate(
@@ -62,7 +63,7 @@ def calibrate(
     if quiet.sum() < least:
         return Calibration(float(np.percentile(found.continuum[lit], 90)), noise, None, 0)
     profile = np.where(instrument.mask, np.nan, sample[quiet, 0].astype(np.float64)).mean(axis=0)
-    return Calibration(float(profile[instrument.continuum_samples].mean()), noise, profile, int(quiet.sum()))
+    return Calibration(float(profile[instrument.continuum_samples].mean()), noise, profile, int(quiet.sum()), quiet)
 
 
 def line_velocities(instrument: Instrument, profile: np.ndarray) -> np.ndarray:

@@ -69,6 +69,16 @@ def spectral_coords(wavelength: np.ndarray) -> dict[str, Any]:
     }
 
 
+def stokes_labels(values: list[Any]) -> list[str]:
+    """Labels in any case, or the numbers from 0 or 1, as I, Q, U and V."""
+    if values in ([0, 1, 2, 3], [1, 2, 3, 4]):
+        return list(STOKES)
+    labels = [(value.decode() if isinstance(value, bytes) else str(value)).strip().upper() for value in values]
+    if not set(labels) <= set(STOKES) or len(set(labels)) < len(labels):
+        raise SolarflowError(f"The Stokes labels must be among I, Q, U, V, each once; got {values}.")
+    return labels
+
+
 def calibration_coords(
     instrument: Instrument, noise: Any, quiet_profile: Any, velocity_zero: Any, units: str
 ) -> dict[str, Any]:

@@ -1,30 +1,38 @@
 """`open_stokes`: one loader for everything that solarflow reads."""
 
-import glob
-import os
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import xarray as xr
 
-from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.hinode import open_hinode
-from solarflow.io.stores import is_store, open_observation
+from solarflow.errors import SolarflowError
+from solarflow.io import layout
+from solarflow.io.description import read_setup
+from solarflow.io.fits_files import read_image
+from solarflow.io.readers import generic, gris, hinode, hmi, phi, solarnet, visp
+from solarflow.io.readers.containers import FITS_MAGIC, is_ours, open_labelled
+from solarflow.io.scan import Scan, observation_of
+from solarflow.io.setup import Setup
+from solarflow.io.sources import AnyPath, Source, leading_bytes, only_file
+from solarflow.io.sources import find_inputs as find_inputs
+from solarflow.io.stores import is_store
+from solarflow.physics.instrument import Instrument
 
-MAX_FILES = 200_000
-_FITS_SUFFIXES = (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz")
-
-Source = str | os.PathLike[str]
+_FITS_READERS = (hinode, hmi, phi, solarnet, gris)
 
 
-def open_stokes(source: Source | Iterable[Source]) -> xr.Dataset:
-    """Open an observation lazily.
+def open_stokes(source: Source | Iterable[Source], instrument: Source | Instrument | Setup | None = None) -> xr.Dataset:
+    """Open an observation lazily. Its format is recognised by its content.
 
     Parameters
     ----------
     source
-        Hinode SOT/SP Level-1 data as a file, a folder, a glob pattern or a list of those; or a
-        store written by ``solarflow convert``.
+        A file, a folder, a glob pattern or a list of those: Hinode SOT/SP, SDO/HMI, Solar Orbiter
+        PHI, SST/CRISP, DKIST ViSP or GREGOR/GRIS data as their archives give them; a store of
+        solarflow's; or any cube in a FITS, NumPy, HDF5, netCDF or Zarr file.
+    instrument
+        An `Instrument`, its name, or a TOML description. It supplies what a cube does not say of
+        itself, and overrides what a reader would assume.
 
     Returns
     -------
@@ -33,38 +41,44 @@ def open_stokes(source: Source | Iterable[Source]) -> xr.Dataset:
         coordinates ``noise``, ``quiet_profile`` and ``line_center`` are measured on a fixed
         sample of the whole scan, so a cut-out inverts as it does in the full map.
     """
-    paths = find_inputs(source)
-    if not any(map(is_store, paths)):
-        return open_hinode(paths)
-    if len(paths) > 1:
-        raise SolarflowError(f"A Zarr store opens alone; got {len(paths)} inputs, starting with {paths[0]}.")
-    return open_observation(paths[0])
+    paths, setup = find_inputs(source), read_setup(instrument)
+    if not is_ours(paths[0]):
+        return observation_of(_read(paths, setup), setup)
+    path = only_file(paths, "A store")
+    written = open_labelled(path)
+    if written.attrs.get("solarflow_kind") != layout.OBSERVATION or "profiles" not in written:
+        raise SolarflowError(f"{path} holds inversion results, not Stokes profiles. They open with open_maps.")
+    return written if instrument is None else _described_again(written, setup, path)
 
 
-def find_inputs(source: Source | Iterable[Source]) -> list[Path]:
-    """The files and stores that `source` stands for, as absolute paths, each once."""
-    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
-    paths = list(dict.fromkeys(path.resolve() for one in sources for path in _expand(one)))
-    if not paths:
-        raise MissingInputError("The list of input files is empty.")
-    if len(paths) > MAX_FILES:
-        raise SolarflowError(f"There are {len(paths)} input files; the limit is {MAX_FILES}.")
-    return paths
+def _read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+    signature = b"" if is_store(paths[0]) else leading_bytes(paths[0])
+    if signature.startswith(b"#ASDF"):
+        return visp.read(paths, setup)
+    if signature.startswith(FITS_MAGIC):
+        _, keywords = read_image(paths[0])
+        for reader in _FITS_READERS:
+            # A user's own cube often keeps the header of the files that it was made from.
+            own_cube = setup.axes is not None and len(paths) == 1 and reader is not phi
+            if reader.recognises(keywords) and not own_cube:
+                return reader.read(paths, setup)
+    return generic.read(paths, setup)
 
 
-def _expand(source: Source) -> list[Path]:
-    path = Path(source).expanduser()
-    if path.is_file() or is_store(path):
-        return [path]
-    if path.is_dir():
-        found, problem = list(path.iterdir()), f"The folder {source} holds no FITS files."
-    elif any(character in str(path) for character in "*?["):
-        found = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        problem = f"No FITS file matches {source}."
-    else:
-        raise MissingInputError(f"{source} does not exist.")
-    # Archives keep logs beside the data, and macOS adds hidden "._" twins when it copies them.
-    files = [p for p in found if p.name.lower().endswith(_FITS_SUFFIXES) and not p.name.startswith(".")]
-    if not files:
-        raise MissingInputError(problem)
-    return sorted(files)
+def _described_again(obs: xr.Dataset, setup: Setup, path: AnyPath) -> xr.Dataset:
+    """A calibrated observation with another response, mask, lines or direction of +Q. Its wavelengths stay."""
+    if setup.shift or setup.velocity_reference or setup.center or setup.pixel_size:
+        raise SolarflowError(f"{path} is calibrated and placed already. Apply that description to its original files.")
+    recorded = layout.instrument_of(obs.attrs)
+    defaults = read_setup(recorded).settings
+    if "mask" in setup.settings:
+        defaults = {key: value for key, value in defaults.items() if key != "mask"}
+    instrument, samples = setup.on_grid(recorded.wavelength, path, False, **defaults)
+    if abs(instrument.wavelength / recorded.wavelength[samples] - 1).max() > 2e-7:
+        raise SolarflowError(f"{path} is calibrated on other wavelengths than the description gives.")
+    instrument = replace(
+        instrument, wavelength=recorded.wavelength[samples], mask=instrument.mask | recorded.mask[samples]
+    )
+    direction = setup.positive_q or obs.attrs.get("positive_q", "unknown")
+    kept = obs.isel(wavelength=obs["wavelength"].isin(instrument.wavelength).values)
+    return kept.assign_attrs(layout.identity(layout.OBSERVATION, instrument), positive_q=direction)

@@ -162,7 +162,7 @@ def helioprojective(data: Labelled, chunks: Mapping[Hashable, Any] | None = None
         sky: Any = np.arctan2(west, depth) / ARCSEC, np.arctan2(north, np.hypot(west, depth)) / ARCSEC
     else:
         sky = grid.sky(*pixels)
-    order = (..., *pixels[1].dims, *pixels[0].dims)
+    order = (..., *dict.fromkeys(pixels[1].dims + pixels[0].dims))
     solar_x, solar_y = (part.transpose(*order).drop_attrs().assign_attrs(units="arcsec") for part in sky)
     return solar_x, solar_y
 

@@ -6,12 +6,11 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import read_image
-from solarflow.io.hmi_products import open_hmi_products
-from solarflow.io.jsoc import is_hmi
-from solarflow.io.layout import check_version
-from solarflow.io.merlin import open_merlin
-from solarflow.io.sources import Source, find_inputs, leading_bytes, reading
-from solarflow.io.stores import is_store, open_store
+from solarflow.io.readers.containers import is_labelled, open_labelled
+from solarflow.io.readers.hmi_products import open_hmi_products
+from solarflow.io.readers.jsoc import is_hmi
+from solarflow.io.readers.merlin import open_merlin
+from solarflow.io.sources import Source, find_inputs, only_file
 
 
 def open_maps(source: Source | Iterable[Source]) -> xr.Dataset:
@@ -29,18 +28,10 @@ def open_maps(source: Source | Iterable[Source]) -> xr.Dataset:
         Those of `invert`'s variables that the source has, with its pointing and ``positive_q``.
     """
     paths = find_inputs(source)
-    first = paths[0]
-    ours = is_store(first) or leading_bytes(first).startswith((b"\x89HDF", b"CDF"))
-    if not ours and is_hmi(read_image(first)[1]):
-        return open_hmi_products(paths)
-    if len(paths) > 1:
-        raise SolarflowError(f"Maps open one at a time; got {len(paths)} inputs, starting with {first}.")
-    if not ours:
-        return open_merlin(first)
-    with reading(first, "a Zarr store or netCDF file"):
-        atm = open_store(first) if is_store(first) else xr.open_dataset(first, chunks={})
-        atm = atm.assign_coords(atm.coords.to_dataset().compute().coords)
-    check_version(atm.attrs, str(first))
+    if not is_labelled(paths[0]):
+        hmi = is_hmi(read_image(paths[0])[1])
+        return open_hmi_products(paths) if hmi else open_merlin(only_file(paths, "A MERLIN file"))
+    atm = open_labelled(only_file(paths, "A result"))
     if "profiles" in atm or not atm.data_vars:
-        raise SolarflowError(f"{first} holds no maps. If it holds Stokes profiles, invert them first.")
-    return atm.drop_encoding()
+        raise SolarflowError(f"{paths[0]} holds no maps. If it holds Stokes profiles, invert them first.")
+    return atm

@@ -7,17 +7,18 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from upath import UPath
 
 from solarflow.errors import MissingInputError, SolarflowError
+from solarflow.io.locations import locate
 from solarflow.io.stores import is_store
 
 MAX_FILES = 200_000
@@ -34,7 +35,7 @@ AnyPath = Any  # a Path or a UPath, which share their methods but no base class
 def find_inputs(source: Source | Iterable[Source]) -> list[AnyPath]:
     """The files and stores that `source` stands for, as absolute paths, each once."""
     sources = [source] if isinstance(source, str | os.PathLike | UPath) else list(source)
-    paths = list(dict.fromkeys(path.resolve() for one in sources for path in _expand(one)))
+    paths = list(dict.fromkeys(locate(path) for one in sources for path in _expand(one)))
     if not paths:
         raise MissingInputError("The list of input files is empty.")
     if len(paths) > MAX_FILES:
@@ -43,8 +44,7 @@ def find_inputs(source: Source | Iterable[Source]) -> list[AnyPath]:
 
 
 def _expand(source: Source) -> list[AnyPath]:
-    path: AnyPath = UPath(source)
-    path = path if path.protocol not in ("", "file") else Path(path.path).expanduser()
+    path: AnyPath = locate(source)
     if path.is_file() or is_store(path):
         return [path]
     if path.is_dir():
@@ -61,6 +61,13 @@ def _expand(source: Source) -> list[AnyPath]:
         if files := [one for one in visible if one.name.lower().endswith(suffixes)]:
             return files
     raise MissingInputError(problem)
+
+
+def only_file(paths: Sequence[AnyPath], what: str) -> AnyPath:
+    """The one input, of a kind that cannot be joined with others."""
+    if len(paths) > 1:
+        raise SolarflowError(f"{what} opens alone, but {paths[0]} came with {paths[1]}. Open one at a time.")
+    return paths[0]
 
 
 def stamp(path: AnyPath) -> tuple[str, int, float]:

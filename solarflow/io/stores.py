@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore, MemoryStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
 from solarflow.io.chunks import CODEC
-from solarflow.io.layout import ATMOSPHERE, OBSERVATION, check_version, fill_value
+from solarflow.io.layout import check_version, fill_value
 from solarflow.io.locations import JOB_FOLDER, METADATA, UNFINISHED, Location, children, locate, read_json, stamps
 
 # Fixed, as xarray would choose each frame of a series its own epoch.
@@ -57,16 +57,6 @@ def open_store(path: Location) -> xr.Dataset:
     }
     # Inherited encodings would bind a later write to this store's chunks and Zarr version.
     return dataset.assign(lazy).assign_coords(dataset.coords.to_dataset().compute().coords).drop_encoding()
-
-
-def open_observation(path: Location) -> xr.Dataset:
-    """Open a store of profiles that solarflow wrote."""
-    dataset = open_store(path)
-    kind = dataset.attrs.get("solarflow_kind")
-    if kind != OBSERVATION or "profiles" not in dataset:
-        holds = "inversion results; open them with xarray.open_zarr" if kind == ATMOSPHERE else "something else"
-        raise SolarflowError(f"{path} is not a solarflow store of Stokes profiles: it holds {holds}.")
-    return dataset
 
 
 def content_stamps(path: Location) -> list[tuple[str, int, str]]:

@@ -9,6 +9,7 @@ import numpy as np
 from dask.base import tokenize
 
 from solarflow.io.sources import AnyPath, stamp
+from solarflow.io.stores import content_stamps
 
 Patch = tuple[slice, slice]
 
@@ -21,7 +22,7 @@ class Reader(Protocol):
 
 def fingerprint(paths: Iterable[AnyPath], *settings: Any) -> str:
     """A name that changes with the files, and with how they are read."""
-    return str(tokenize(list(map(stamp, paths)), *settings))
+    return str(tokenize([content_stamps(path) if path.is_dir() else stamp(path) for path in paths], *settings))
 
 
 def lazy_array(read: Reader, shape: tuple[int, ...], tile: tuple[int, ...], name: str) -> da.Array:

@@ -13,6 +13,7 @@ from astropy.io import fits
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import Keywords
 from solarflow.io.pointing import SOLAR_RADIUS, Frame, Grid, Observer, grid_of, has_pointing
+from solarflow.physics.units import to_array, wavelength_unit
 
 _ARCSEC_PER = {"arcsec": 1, "arcmin": 60, "deg": 3600, "degree": 3600}
 _OBSERVER_KEYWORDS = {
@@ -62,6 +63,15 @@ def read_time(keywords: Keywords, names: tuple[str, ...] = ()) -> np.datetime64 
         day = time.astype("datetime64[D]").item()
         time -= np.timedelta64(round(erfa.ufunc.dat(day.year, day.month, day.day, 0.0)[0]), "s")
     return time
+
+
+def read_wavelengths(keywords: Keywords, axis: int, pixels: np.ndarray, unit: str | None = None) -> np.ndarray:
+    """In Å, at these pixels of a linear FITS axis, counted from 0."""
+    number = keywords.number
+    step = number(f"CDELT{axis}") * number(f"PC{axis}_{axis}", 1.0)
+    values = number(f"CRVAL{axis}") + step * (pixels + 1 - number(f"CRPIX{axis}", 1.0))
+    unit = wavelength_unit(keywords.text(f"CUNIT{axis}") or unit or "Å")
+    return to_array(values, "Å", f"The wavelengths of {keywords.path}", unit)
 
 
 def read_grid(keywords: Keywords, axes: tuple[int, int] = (1, 2)) -> Grid | None:

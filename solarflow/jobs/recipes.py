@@ -13,9 +13,11 @@ import xarray as xr
 
 from solarflow import __version__
 from solarflow.errors import SolarflowError
+from solarflow.io.description import read_setup
 from solarflow.io.layout import instrument_of
 from solarflow.io.locations import METADATA, Location, Place, read_json
 from solarflow.io.opening import find_inputs, open_stokes
+from solarflow.io.setup import Setup
 from solarflow.io.stores import check_apart
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
@@ -32,24 +34,32 @@ _LABELLED = xr.DataArray | xr.Dataset
 
 @dataclass(frozen=True)
 class Recipe:
-    """``operation(open_stokes(inputs), **keywords)``; `settings` are digests of the keywords."""
+    """``operation(open_stokes(inputs, setup), **keywords)``; `settings` are digests of the setup and keywords."""
 
     operation: Callable[..., xr.Dataset]
     keywords: Mapping[str, Any] = field(default_factory=dict)
     settings: Fingerprint = field(default_factory=dict)
+    setup: Setup | None = None
+
+    def described(self, instrument: Any) -> "Recipe":
+        """With an instrument, its name or its TOML description, which is read now."""
+        if instrument is None:
+            return self
+        setup = read_setup(instrument)
+        return replace(self, setup=setup, settings={**self.settings, "instrument": fingerprints.of_setting(setup)})
 
     def build(self, inputs: Sequence[Location], output: Location, overwrite: bool) -> xr.Dataset:
         """The lazy result. It keeps to the network that the output was begun with, whatever is in the cache now."""
         root = read_json(output / METADATA)
         begun_with = root.get("attributes", {}).get("model_hash") if isinstance(root, dict) else None
         with pinned(None if overwrite else begun_with):
-            return self.operation(retile(open_stokes(inputs)), **self.keywords)
+            return self.operation(retile(open_stokes(inputs, self.setup)), **self.keywords)
 
 
 CONVERSION = Recipe(xr.Dataset.copy)
 
 
-def inversion(**keywords: Any) -> Recipe:
+def inversion(instrument: Any = None, **keywords: Any) -> Recipe:
     """`invert` with these keywords. Those that are given their default values count as left out."""
     defaults = {"mask": None, **{name: p.default for name, p in inspect.signature(invert).parameters.items()}}
     if unknown := set(keywords) - set(defaults):
@@ -58,12 +68,13 @@ def inversion(**keywords: Any) -> Recipe:
         keywords["model"] = load_model(keywords["model"])
     digests = {name: v.hash if isinstance(v, Model) else fingerprints.of_setting(v) for name, v in keywords.items()}
     given = {name: digest for name, digest in digests.items() if digest != fingerprints.of_setting(defaults[name])}
-    return Recipe(_invert, keywords, given)
+    return Recipe(_invert, keywords, given).described(instrument)
 
 
-def _invert(obs: xr.Dataset, instrument: Any = None, mask: Any = None, **keywords: Any) -> xr.Dataset:
-    if mask is not None:
-        instrument = replace(instrument_of(obs.attrs, instrument), mask=mask)
+def _invert(obs: xr.Dataset, mask: Any = None, **keywords: Any) -> xr.Dataset:
+    instrument = instrument_of(obs.attrs)
+    if mask is not None:  # in addition to the reader's own, such as the telluric lines
+        instrument = replace(instrument, mask=instrument.mask | replace(instrument, mask=mask).mask)
     return invert(obs, instrument, **keywords)
 
 

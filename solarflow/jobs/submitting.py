@@ -107,7 +107,8 @@ def invert(
     output, overwrite, scheduler, workers, detach, on_progress
         As for `write`.
     **settings
-        The keywords of `solarflow.invert`, and `mask`: ranges of wavelength to ignore.
+        The keywords of `solarflow.invert`, and `mask`: ranges of wavelength to ignore. The
+        `instrument` is that of `open_stokes`.
     """
     work = plan(recipes.inversion(**settings), source, output, series, each, overwrite)
     return start(work, scheduler, workers, detach, on_progress)
@@ -117,6 +118,7 @@ def convert(
     source: Place | Iterable[Place],
     output: Place,
     *,
+    instrument: Any = None,
     each: bool = False,
     overwrite: bool = False,
     scheduler: Scheduler = None,
@@ -125,7 +127,7 @@ def convert(
     on_progress: OnProgress = _unwatched,
 ) -> Report:
     """Write an observation, with its calibration, as a store of profiles. The parameters are those of `invert`."""
-    work = plan(recipes.CONVERSION, source, output, False, each, overwrite)
+    work = plan(recipes.CONVERSION.described(instrument), source, output, False, each, overwrite)
     return start(work, scheduler, workers, detach, on_progress)
 
 

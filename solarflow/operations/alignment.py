@@ -7,15 +7,18 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import SPECTRAL_DIMS
+from solarflow.io.layout import SPECTRAL_DIMS, stokes_labels
+from solarflow.io.pointing import bare, observer_redshift
 from solarflow.physics.instrument import Instrument
-from solarflow.physics.units import to_array
+from solarflow.physics.units import air_wavelengths, to_array
 from solarflow.variables import SPEED_OF_LIGHT, STOKES
 
 #: Wavelengths this close, in km/s, are the same sample: it allows for float32 and for rounded headers.
 _SAME_SAMPLE = 0.05
 #: A measured centre this near a rest wavelength, in km/s, can be that line's.
 _SAME_LINE = 6.0
+#: The coordinates that hold what is removed from the fitted velocities.
+VELOCITY_OFFSETS = {"velocity_offset", "observer_velocity_west", "observer_velocity_north"}
 
 
 class OtherGridError(SolarflowError):
@@ -23,13 +26,10 @@ class OtherGridError(SolarflowError):
 
 
 def wavelengths_of(array: xr.DataArray | xr.Dataset) -> np.ndarray | None:
-    """The wavelength coordinate in Å, if there is one."""
+    """The wavelength coordinate in Å and in air, if there is one."""
     if "wavelength" not in array.coords:
         return None
-    coordinate = array.coords["wavelength"]
-    units = str(coordinate.attrs.get("units", "Å"))
-    units = "Å" if units.lower() in ("a", "aa", "angstrom", "angstroms") else units
-    return to_array(coordinate.values, "Å", "The wavelength coordinate", units)
+    return air_wavelengths(array["wavelength"].values, array["wavelength"].attrs, "The wavelength coordinate")
 
 
 def locate(wanted: np.ndarray, available: np.ndarray) -> np.ndarray | None:
@@ -66,13 +66,7 @@ def stokes_of(array: xr.DataArray) -> list[str]:
         if array.sizes["stokes"] != 4:
             raise SolarflowError(f"A stokes dimension of length {array.sizes['stokes']} needs labels: I, Q, U or V.")
         return list(STOKES)
-    values = array.coords["stokes"].values.tolist()
-    if values in ([0, 1, 2, 3], [1, 2, 3, 4]):
-        return list(STOKES)
-    labels = [(value.decode() if isinstance(value, bytes) else str(value)).strip().upper() for value in values]
-    if not set(labels) <= set(STOKES) or len(set(labels)) < len(labels):
-        raise SolarflowError(f"The Stokes labels must be among I, Q, U, V, each once; got {values}.")
-    return labels
+    return stokes_labels(array.coords["stokes"].values.tolist())
 
 
 def canonical(array: xr.DataArray, order: np.ndarray) -> xr.DataArray:
@@ -82,8 +76,8 @@ def canonical(array: xr.DataArray, order: np.ndarray) -> xr.DataArray:
     """
     labels = stokes_of(array)
     picks = {"stokes": np.array([labels.index(name) if name in labels else 0 for name in STOKES]), "wavelength": order}
-    bare = xr.DataArray(array.variable.transpose(..., *SPECTRAL_DIMS))
-    return bare.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(array.sizes[dim]))})
+    plain = xr.DataArray(array.variable.transpose(..., *SPECTRAL_DIMS))
+    return plain.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(array.sizes[dim]))})
 
 
 def per_stokes(given: Any, labels: list[str], what: str) -> np.ndarray:
@@ -138,3 +132,16 @@ def velocity_zero_for(dataset: xr.Dataset, instrument: Instrument) -> np.ndarray
     zero = apart[lines, nearest]
     measured = (abs(zero) < _SAME_LINE) & (abs(apart).argmin(axis=0)[nearest] == lines)
     return np.where(measured, zero, zero[measured].mean() if measured.any() else 0)
+
+
+def velocity_offset_for(dataset: xr.Dataset, like: xr.DataArray) -> Any:
+    """The redshift in km/s that is not the Sun's, as an array that broadcasts with the map `like`, or None."""
+    if not VELOCITY_OFFSETS & set(dataset.coords):
+        return None
+    offset = xr.DataArray(observer_redshift(dataset, like.chunksizes))
+    if "velocity_offset" in dataset.coords:
+        offset = offset + bare(dataset, "velocity_offset")
+    spread = offset.variable.astype(np.float32).set_dims(like.dims)
+    if not like.chunks:
+        return spread.values
+    return spread.chunk({dim: like.chunksizes[dim] for dim in offset.dims}).data

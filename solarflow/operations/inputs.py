@@ -1,6 +1,7 @@
 """An observation as users hand it to `invert`, checked and put in order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ class Observation:
             raise SolarflowError(f"The profiles must be real numbers, not {given.dtype}.")
         if "I" not in alignment.stokes_of(given):
             raise SolarflowError("The profiles lack Stokes I, without which nothing can be inverted.")
+        if calibration is not obs:  # a bare array is taken as it is
+            given = given.drop_vars(alignment.VELOCITY_OFFSETS, errors="ignore")
         instrument = instrument_of(calibration.attrs, instrument)
         return cls(given, alignment.instrument_for(given, instrument, "line_center" in calibration), calibration)
 
@@ -63,11 +66,16 @@ class Observation:
             raise SolarflowError("quiet_sun_velocity needs an observation whose zero point is the quiet Sun.")
         return alignment.velocity_zero_for(self.calibration, self.instrument) - quiet_sun_velocity
 
+    @cached_property
+    def velocity_offset(self) -> Any:
+        """What to take from each pixel's fitted velocity, in km/s, or None."""
+        return alignment.velocity_offset_for(self.calibration, self.profiles.isel(dict.fromkeys(SPECTRAL_DIMS, 0)))
+
     def weights(self, given: Any) -> np.ndarray:
         """The weights, with zero for a Stokes parameter that is absent."""
         labels = alignment.stokes_of(self.given)
         weights = checked_weights(None if given is None else alignment.per_stokes(given, labels, "weights"))
-        return checked_weights(weights * np.isin(STOKES, labels))
+        return checked_weights(weights * np.isin(STOKES, labels) * self.instrument.observed)
 
     def noise(self, given: Any, used: np.ndarray) -> np.ndarray | xr.DataArray | None:
         """(stokes, sample or 1), or a DataArray like `profiles` if it varies between pixels, or None if unknown."""

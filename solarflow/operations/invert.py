@@ -107,6 +107,10 @@ def invert(
         raise SolarflowError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
     observation = Observation.of(obs, instrument)
     held = observation.instrument.held(fixed)
+    if observation.velocity_offset is not None and "los_velocity" in {*held, *(bounds or {})}:
+        raise SolarflowError(
+            "los_velocity cannot be fixed or bounded where an offset is removed from it after the fit."
+        )
     offset = to_number(quiet_sun_velocity, "km/s", "quiet_sun_velocity")
     problem = Problem(
         instrument=observation.instrument.rising(),
@@ -137,7 +141,7 @@ def invert(
     sampled = arrays if unknown or not problem.continuum else []
     samples = [layout.calibration_sample(array, _SAMPLE_PIXELS).data for array in sampled]
     ready = prepared(Inverter.calibrated, inverter, find_quiet, *samples, lazy=bool(arrays[0].chunks))
-    operands = [array.data for array in arrays] + ([] if start is None else [starting_maps(start, arrays[0], method)])
+    operands = [array.data for array in arrays] + ([] if start is None else [_start(start, observation, method)])
     records = map_pixels(
         ready if start is None else ready.from_start, operands, arrays[0].ndim - 2, RECORD, (), "invert"
     )
@@ -149,11 +153,20 @@ def invert(
     if not problem.used[1:3].any() and "azimuth" not in held:
         attributes["azimuth"]["comment"] = "unconstrained: Stokes Q and U were not used"
     maps = {name: (arrays[0].dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()}
+    if observation.velocity_offset is not None:
+        dims, fitted, attrs = maps["los_velocity"]
+        maps["los_velocity"] = dims, fitted - observation.velocity_offset, attrs
     coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
     result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))
     for name in maps:
         result[name].encoding["fill_value"] = layout.fill_value(name)
     return result
+
+
+def _start(start: xr.Dataset, observation: Observation, method: str) -> Any:
+    """With the velocities on the instrument's wavelengths, as the fit has them."""
+    maps, offset = starting_maps(start, observation.profiles, method), observation.velocity_offset
+    return maps if offset is None else maps + offset[..., None] * (np.array(NAMES) == "los_velocity")
 
 
 def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLike[str] | None) -> Model | None:

@@ -7,28 +7,34 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io import layout
-from solarflow.io.observation import calibrated_observation
+from solarflow.io.observation import Reference, calibrated_observation
+from solarflow.io.pointing import Frame, Grid, Observer, frame_metadata
 from solarflow.operations.alignment import velocity_zero_for
 from solarflow.physics.forward import ForwardModel
-from solarflow.physics.instrument import Instrument
+from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES, Instrument
 from solarflow.physics.synthesis import forward_model, synthesize_profiles
 from solarflow.simulation.distortions import add_noise, distorted_profiles
 from solarflow.simulation.sunspot import FIELD_OF_VIEW, sunspot_atmosphere
 from solarflow.variables import FIELD, FILLING, N_PARAMETERS, NAMES
 
 MIN_SIZE, MAX_SIZE = 32, 4096
-_NOISE, _SEVERITY, _SAMPLE_PIXELS = 1e-3, 0.5, 8192
+_SEVERITY, _SAMPLE_PIXELS = 0.5, 8192
+_DATE = np.datetime64("2020-06-05T20:00")  # the Earth is then over the Sun's equator
 
 
-def simulate_sunspot(size: int, seed: int = 0, instrument: Instrument | None = None) -> tuple[xr.Dataset, xr.Dataset]:
+def simulate_sunspot(
+    size: int, seed: int = 0, instrument: Instrument | None = None, noise: float = 1e-3
+) -> tuple[xr.Dataset, xr.Dataset]:
     """A lazy, calibrated observation of ``size × size`` distorted, noisy profiles, and its true maps.
 
-    The instrument is Hinode SP unless one is given.
+    The instrument is Hinode SP unless one is given. The spot lies at disc centre.
     """
     if not MIN_SIZE <= size <= MAX_SIZE or seed < 0:
         raise SolarflowError(
             f"The size must be {MIN_SIZE} to {MAX_SIZE} and the seed not negative; got {size} and {seed}."
         )
+    if not 0 <= noise <= 0.1:
+        raise SolarflowError(f"The noise is a share of the continuum, from 0 to 0.1; got {noise}.")
     instrument = (instrument or Instrument.named("hinode-sp")).rising()
     atmosphere = sunspot_atmosphere(size, seed, instrument.stretch)
     rng = np.random.default_rng(seed)
@@ -45,23 +51,21 @@ def simulate_sunspot(size: int, seed: int = 0, instrument: Instrument | None = N
     data = da.map_blocks(
         _observe_tile,
         lazy.rechunk((*tile, -1))[..., None, :],
-        dask.delayed((instrument, model), traverse=False),
+        dask.delayed((instrument, model, noise), traverse=False),
         seed,
         chunks=(*da.core.normalize_chunks(tile, (size, size)), 4, samples),
         meta=np.empty((0,) * 4, np.float32),
     )
-    coords = {axis: (axis, np.arange(size)) for axis in ("y", "x")}
-    scale = FIELD_OF_VIEW / size
-    attrs = {
-        "source": f"simulated sunspot, seed {seed}",
-        "positive_q": "+x",
-        "pixel_size_x": scale,
-        "pixel_size_y": scale,
-    }
-    counts = xr.DataArray(data, coords, ("y", "x", *layout.SPECTRAL_DIMS))
-    obs = calibrated_observation(
-        counts, _observe(rng, instrument, model, sampled), instrument, np.zeros(len(instrument.lines)), attrs
+    scale, middle = FIELD_OF_VIEW / size, (size + 1) / 2
+    coords, sizes = frame_metadata(
+        [Frame(_DATE, Grid(0, 0, middle, middle, scale, 0, 0, scale), Observer.earth(_DATE))]
     )
+    coords |= {axis: (axis, np.arange(size)) for axis in ("y", "x")}
+    attrs = {"source": f"simulated sunspot, seed {seed}, noise {noise:g}", "positive_q": "+x", **sizes}
+    counts = xr.DataArray(data, coords, ("y", "x", *layout.SPECTRAL_DIMS))
+    counts = counts if instrument.observed.all() else counts.isel(stokes=instrument.observed)
+    reference = Reference(quiet_sun=samples >= SPECTROGRAPH_SAMPLES)
+    obs = calibrated_observation(counts, _observe(rng, instrument, model, noise, sampled), instrument, reference, attrs)
 
     described = layout.map_attributes("1")
     maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(NAMES)}
@@ -74,11 +78,13 @@ def simulate_sunspot(size: int, seed: int = 0, instrument: Instrument | None = N
 
 
 def _observe_tile(
-    atmosphere: np.ndarray, setup: tuple[Instrument, ForwardModel], seed: int, block_id: tuple[int, ...] = ()
+    atmosphere: np.ndarray, setup: tuple[Instrument, ForwardModel, float], seed: int, block_id: tuple[int, ...] = ()
 ) -> np.ndarray:
     profiles = _observe(np.random.default_rng([seed, 1, *block_id]), *setup, atmosphere.reshape(-1, N_PARAMETERS))
     return profiles.reshape(*atmosphere.shape[:2], *profiles.shape[1:])
 
 
-def _observe(rng: np.random.Generator, instrument: Instrument, model: ForwardModel, rows: np.ndarray) -> np.ndarray:
-    return add_noise(rng, distorted_profiles(rng, instrument, model, rows, np.full(len(rows), _SEVERITY)), _NOISE)
+def _observe(
+    rng: np.random.Generator, instrument: Instrument, model: ForwardModel, noise: float, rows: np.ndarray
+) -> np.ndarray:
+    return add_noise(rng, distorted_profiles(rng, instrument, model, rows, np.full(len(rows), _SEVERITY)), noise)

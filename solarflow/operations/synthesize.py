@@ -11,13 +11,20 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.layout import SPECTRAL_DIMS, instrument_of, spectral_coords
-from solarflow.operations.alignment import OtherGridError, locate, on_grid, velocity_zero_for, wavelengths_of
+from solarflow.operations.alignment import (
+    OtherGridError,
+    locate,
+    on_grid,
+    velocity_offset_for,
+    velocity_zero_for,
+    wavelengths_of,
+)
 from solarflow.operations.blocks import map_pixels, prepared
 from solarflow.physics.forward import ForwardModel
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.synthesis import forward_model, synthesize_profiles
 from solarflow.physics.units import to_array
-from solarflow.variables import AZIMUTH, FILLING, INCLINATION, PARAMETERS, PLAIN_MODEL, Parameter
+from solarflow.variables import AZIMUTH, FILLING, INCLINATION, PARAMETERS, PLAIN_MODEL, VELOCITY, Parameter
 
 _LIMITS = np.array([parameter.limits for parameter in PARAMETERS], np.float32).T.copy()
 _LIMITS[:, [INCLINATION, AZIMUTH]] = [[-np.inf], [np.inf]]  # any angle is some direction
@@ -36,7 +43,7 @@ def synthesize(
     atm
         A Dataset, or a dict of numbers, quantities and DataArrays, with the nine parameters of
         the magnetic element, and optionally ``filling_factor`` and ``quiet_shift``. For a result
-        of `invert`, its quiet profile and velocity zero point are used, so the fit is reproduced.
+        of `invert`, its quiet profile, velocity zero point and offsets are used, so the fit is reproduced.
     instrument
         By default, the one that `atm` records.
     quiet_profile
@@ -52,7 +59,9 @@ def synthesize(
     instrument = _on_recorded_grid(instrument, dataset)
     if missing := [p.name for p in PARAMETERS if p.name not in dataset and p.name not in PLAIN_MODEL]:
         raise SolarflowError(f"The atmosphere lacks {', '.join(missing)}.")
-    maps = xr.broadcast(*(_in_our_units(dataset, parameter) for parameter in PARAMETERS))
+    maps = list(xr.broadcast(*(_in_our_units(dataset, parameter) for parameter in PARAMETERS)))
+    if (offset := velocity_offset_for(dataset, maps[VELOCITY])) is not None:
+        maps[VELOCITY] = maps[VELOCITY].copy(data=maps[VELOCITY].data + offset)
     quiet = None if quiet_profile is None else on_grid(quiet_profile, instrument.wavelength)
     if quiet is None and "quiet_profile" in dataset:
         with suppress(OtherGridError):  # no matter, unless a filling factor turns out to be below 1

@@ -151,7 +151,7 @@ def _problem(given: Any, fixed: Mapping[str, Any] | None, weights: Any) -> Probl
         instrument, counted = Instrument.named(given) if isinstance(given, str) else given, checked_weights(weights)
     else:
         raise SolarflowError(f"train takes a solarflow.Instrument or an observation, not {type(given).__name__}.")
-    held = instrument.held(fixed)
+    held, counted = instrument.held(fixed), checked_weights(counted * instrument.observed)
     return Problem(replace(instrument.rising(), fixed=held), counted, held, default_weights=weights is None)
 
 

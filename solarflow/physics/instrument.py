@@ -17,9 +17,9 @@ from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, S
 MAX_SAMPLES = 10_000
 MAX_LINES = 32
 #: A line is in view if a sample lies this near, in km/s.
-_IN_VIEW = 12.0
+IN_VIEW = 12.0
 #: Fewer samples than this cannot separate a second component from the first.
-_SPECTROGRAPH_SAMPLES = 12
+SPECTROGRAPH_SAMPLES = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +69,7 @@ class Instrument:
 
     def __post_init__(self) -> None:
         wavelength = _checked_wavelength(self.wavelength)
-        default = PLAIN_MODEL if len(wavelength) < _SPECTROGRAPH_SAMPLES else {}
+        default = PLAIN_MODEL if len(wavelength) < SPECTROGRAPH_SAMPLES else {}
         checked = {
             "wavelength": wavelength,
             "lines": _checked_lines(self.lines),
@@ -111,7 +111,7 @@ class Instrument:
     def lines_in_view(self) -> list[Line]:
         """The lines that unmasked samples cover."""
         used = self.wavelength[~self.mask]
-        reach = _IN_VIEW / SPEED_OF_LIGHT
+        reach = IN_VIEW / SPEED_OF_LIGHT
         return [line for line in self.lines if (abs(used / line.wavelength - 1) < reach).any()]
 
     @property

@@ -7,8 +7,8 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import named_images
-from solarflow.io.foreign import foreign_maps, lazy_images
 from solarflow.io.pointing import Grid
+from solarflow.io.readers.foreign import foreign_maps, lazy_images
 from solarflow.io.sources import AnyPath
 from solarflow.io.wcs import read_frame
 from solarflow.physics.instrument import Instrument

@@ -9,8 +9,8 @@ import xarray as xr
 
 from solarflow.errors import SolarflowError
 from solarflow.io import pointing
-from solarflow.io.foreign import foreign_maps, lazy_images, pointed
-from solarflow.io.jsoc import REFERENCE, Record, read_records
+from solarflow.io.readers.foreign import foreign_maps, lazy_images, pointed
+from solarflow.io.readers.jsoc import REFERENCE, Record, read_records
 from solarflow.io.sources import AnyPath
 from solarflow.physics.instrument import Instrument
 from solarflow.variables import SPEED_OF_LIGHT

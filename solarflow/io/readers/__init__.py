@@ -1,0 +1,1 @@
+"""One reader for each instrument. Each makes a `Scan` of its files."""
