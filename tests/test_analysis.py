@@ -173,3 +173,15 @@ def test_a_stored_series_is_analysed_with_each_frames_own_calibration(inverted_s
         sf.pixel_fit(series, scans[1], time=0, x=26, y=10)
     with pytest.raises(sf.SolarflowError, match="one at a time"):
         sf.reinvert(series, scans[1])
+
+
+def test_a_filtergraph_with_offsets_in_its_velocities():
+    obs = simulate_sunspot(32, instrument=sf.Instrument.named("hmi"))[0].compute()
+    obs = obs.assign_coords(
+        velocity_offset=0.1 * obs.x.variable, observer_velocity_west=30.0, observer_velocity_north=5.0
+    )
+    atm = sf.invert(obs, method="least-squares")
+    assert abs(sf.pixel_fit(atm, obs, x=20, y=17).residual).max() < 0.02
+    redone = sf.reinvert(atm, obs, {"x": slice(18, 22)})
+    assert json.loads(redone.reinversions)[0]["bounds"] == json.loads(atm.settings)["bounds"]
+    assert abs(redone.los_velocity - atm.los_velocity).sel(x=20).median() < 0.01

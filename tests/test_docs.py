@@ -43,7 +43,7 @@ def test_the_analysis_page(inverted_spot, cluster, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     obs, atm = inverted_spot
     names = run_examples("analysis.md", {"obs": obs, "atm": atm}, cluster.scheduler_address)
-    true = sf.magnetic_flux(simulate_sunspot(32)[1], ~names["weak"], disc_centre=True)
+    true = sf.magnetic_flux(simulate_sunspot(32)[1], ~names["weak"])
     assert names["flux"].signed == pytest.approx(float(true.signed), rel=0.03)
 
 

@@ -99,7 +99,7 @@ def test_commands(inverted_spot, cluster, tmp_path, monkeypatch):
         return CliRunner().invoke(app, line.split(), catch_exceptions=False)
 
     monkeypatch.chdir(tmp_path)
-    atm = inverted_spot[1].reset_coords([name for name in inverted_spot[1].coords if name == "crval1"], drop=True)
+    atm = inverted_spot[1].drop_vars("crval1")
     atm.chunk(x=16).to_zarr("maps.zarr", consolidated=False)
     job = f"disambiguate maps.zarr -o vector.zarr --scheduler {cluster.scheduler_address}"
     with pytest.raises(sf.SolarflowError, match="no pointing"):

@@ -59,9 +59,7 @@ def commands():
             if is_option and parameter.metavar:
                 spelling += f" {parameter.metavar}"
             default = "required" if parameter.required else _default(parameter.default)
-            choices = ", ".join(map(str, getattr(parameter.type, "choices", ())))
-            meaning = summary(parameter.help) + (f" One of {choices}." if choices else "")
-            yield f"| `{summary(spelling)}` | {default} | {meaning} |"
+            yield f"| `{summary(spelling)}` | {default} | {summary(parameter.help)} |"
 
 
 def _default(value):

@@ -16,6 +16,7 @@ from solarflow.io.layout import instrument_of
 from solarflow.operations.disambiguate import without_disambiguation
 from solarflow.operations.invert import invert
 from solarflow.operations.maps import map_sizes, mask_for
+from solarflow.variables import PARAMETERS, VELOCITY
 
 #: The others would change the quiet profile or the zero of velocity, of which a result has one.
 _SETTINGS = ("fixed", "bounds", "weights", "noise", "weak_polarization", "mask")
@@ -101,6 +102,8 @@ def _earlier_settings(atm: xr.Dataset, settings: Mapping[str, Any]) -> dict[str,
         for name, (low, high) in earlier["bounds"].items()
         if name not in (settings.get("fixed") or {})
     }
+    if bounds.get("los_velocity") == PARAMETERS[VELOCITY].bounds:
+        del bounds["los_velocity"]  # invert takes none where it removes an offset
     calibration = xr.Dataset({name: atm[name].variable for name in _CALIBRATION if name in atm}).compute()
     noise, weights, quiet = calibration["noise"], calibration["weights"], calibration.get("quiet_profile")
     if "noise" not in settings and np.isnan(noise).all():

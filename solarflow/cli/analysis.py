@@ -52,7 +52,7 @@ def disambiguate(
 def plot(
     inputs: Maps,
     output: Annotated[Path, typer.Option("--output", "-o", help="The picture to write: PNG, PDF, SVG and others.")],
-    kind: Annotated[Kind, typer.Option(case_sensitive=False, help="Which figure.")] = Kind.OVERVIEW,
+    kind: Annotated[Kind, typer.Option(case_sensitive=False, help="overview or magnetogram.")] = Kind.OVERVIEW,
     names: Annotated[
         list[str] | None, typer.Option("--map", metavar="NAME", help="A map for the overview. Repeatable.")
     ] = None,
