@@ -70,15 +70,10 @@ def _described_again(obs: xr.Dataset, setup: Setup, path: AnyPath) -> xr.Dataset
     if setup.shift or setup.velocity_reference or setup.center or setup.pixel_size:
         raise SolarflowError(f"{path} is calibrated and placed already. Apply that description to its original files.")
     recorded = layout.instrument_of(obs.attrs)
-    defaults = read_setup(recorded).settings
-    if "mask" in setup.settings:
-        defaults = {key: value for key, value in defaults.items() if key != "mask"}
-    instrument, samples = setup.on_grid(recorded.wavelength, path, False, **defaults)
+    instrument, samples = setup.on_grid(recorded.wavelength, path, False, **read_setup(recorded).settings)
     if abs(instrument.wavelength / recorded.wavelength[samples] - 1).max() > 2e-7:
         raise SolarflowError(f"{path} is calibrated on other wavelengths than the description gives.")
-    instrument = replace(
-        instrument, wavelength=recorded.wavelength[samples], mask=instrument.mask | recorded.mask[samples]
-    )
+    instrument = replace(instrument, wavelength=recorded.wavelength[samples]).masking(recorded.mask[samples])
     direction = setup.positive_q or obs.attrs.get("positive_q", "unknown")
     kept = obs.isel(wavelength=obs["wavelength"].isin(instrument.wavelength).values)
     return kept.assign_attrs(layout.identity(layout.OBSERVATION, instrument), positive_q=direction)

@@ -1,7 +1,7 @@
 """What the user says of an observation, and how that joins what its files say."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -70,13 +70,10 @@ class Setup:
             samples = _window(wavelength, lines)
             settings |= _per_sample(settings, own_order, samples)
             instrument = Instrument(**{**settings, "wavelength": wavelength[samples], "lines": lines})
+            if ground_based if self.telluric is None else self.telluric:
+                instrument = instrument.masking(TELLURIC_RANGES)
         except SolarflowError as error:
             raise SolarflowError(f"{source}: {error}") from error
-        if ground_based if self.telluric is None else self.telluric:
-            telluric = [
-                (start <= instrument.wavelength) & (instrument.wavelength <= stop) for start, stop in TELLURIC_RANGES
-            ]
-            instrument = replace(instrument, mask=np.any([instrument.mask, *telluric], axis=0))
         return instrument, samples
 
     def placed(self, frame: Frame, rows: int, columns: np.ndarray) -> Frame:

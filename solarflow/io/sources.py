@@ -86,7 +86,7 @@ def leading_bytes(path: AnyPath) -> bytes:
 @contextmanager
 def reading(path: AnyPath, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turn what libraries raise on a bad file into one error that names it."""
-    damage = (*_DAMAGE, *errors)
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *errors)
     try:
         yield
     except SolarflowError:

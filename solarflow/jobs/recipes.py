@@ -72,10 +72,7 @@ def inversion(instrument: Any = None, **keywords: Any) -> Recipe:
 
 
 def _invert(obs: xr.Dataset, mask: Any = None, **keywords: Any) -> xr.Dataset:
-    instrument = instrument_of(obs.attrs)
-    if mask is not None:  # in addition to the reader's own, such as the telluric lines
-        instrument = replace(instrument, mask=instrument.mask | replace(instrument, mask=mask).mask)
-    return invert(obs, instrument, **keywords)
+    return invert(obs, instrument_of(obs.attrs).masking(mask), **keywords)
 
 
 def of_dataset(

@@ -50,7 +50,7 @@ class Inverter:
 
     def from_start(self, *arrays: np.ndarray) -> np.ndarray:
         """A call whose last array holds (pixel, parameter) atmospheres to start from."""
-        return self(*arrays[:-1], start=arrays[-1])
+        return self(arrays[0], arrays[1] if len(arrays) > 2 else None, arrays[-1])
 
     def calibrated(
         self, find_quiet: bool, sample: np.ndarray | None = None, noise: np.ndarray | None = None

@@ -38,7 +38,7 @@ def summarize(data: xr.Dataset) -> dict[str, str]:
     volume = sum(values.nbytes for values in data.data_vars.values()) / 1e6
     lines = {
         "Source": attrs.get("source", "unknown"),
-        "Holds": "Stokes profiles" if "profiles" in data else ", ".join(map(str, data.data_vars)),
+        "Holds": "Stokes profiles" if "profiles" in data else f"{len(data.data_vars)} maps, from {first.name}",
         "Size": f"{shape}: {math.prod(sizes.values()):,} pixels, {volume:,.1f} MB",
         **({"Instrument": repr(layout.instrument_of(attrs))} if "instrument" in attrs else {}),
         **_place(data),

@@ -11,7 +11,7 @@ from solarflow.errors import SolarflowError
 from solarflow.physics import response
 from solarflow.physics.lines import Line
 from solarflow.physics.named import NAMED
-from solarflow.physics.units import to_array, to_number
+from solarflow.physics.units import air_wavelengths, to_array, to_number
 from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, STOKES, parameter_index
 
 MAX_SAMPLES = 10_000
@@ -87,7 +87,7 @@ class Instrument:
         if not self.lines_in_view:
             raise SolarflowError(
                 f"The grid, {wavelength.min():.3f} to {wavelength.max():.3f} Å, holds none of the lines "
-                f"({self._line_list}) in its unmasked samples. Check that it is in Å, and the list of lines."
+                f"({self._line_list}) in its unmasked samples. Check its unit and medium (Å, in air), and the lines."
             )
 
     @classmethod
@@ -161,6 +161,10 @@ class Instrument:
         psf = self.psf and (self.psf[0], self.psf[1][samples] if self.psf[1].ndim == 2 else self.psf[1])
         return replace(self, wavelength=self.wavelength[samples], mask=self.mask[samples], psf=psf)
 
+    def masking(self, mask: Any) -> "Instrument":
+        """The same instrument with these wavelengths masked too."""
+        return replace(self, mask=self.mask | _checked_mask(mask, self.wavelength))
+
     def rising(self) -> "Instrument":
         """The same instrument with its samples in order of wavelength, as the kernels take them."""
         return self.take(np.argsort(self.wavelength))
@@ -211,7 +215,7 @@ def _checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _checked_wavelength(given: Any) -> np.ndarray:
-    wavelength = to_array(given, "Å", "The wavelengths", getattr(given, "attrs", {}).get("units"))
+    wavelength = air_wavelengths(given, getattr(given, "attrs", {}), "The wavelengths")
     if wavelength.ndim != 1 or not 1 <= len(wavelength) <= MAX_SAMPLES:
         raise SolarflowError(f"Expected a row of 1 to {MAX_SAMPLES} wavelengths; got shape {wavelength.shape}.")
     if not np.isfinite(wavelength).all() or len(np.unique(wavelength)) < len(wavelength):

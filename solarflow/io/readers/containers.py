@@ -12,7 +12,7 @@ import zarr
 
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import Image, Keywords, named_images
-from solarflow.io.layout import check_version
+from solarflow.io.layout import check_version, map_attributes
 from solarflow.io.locations import JOB_FOLDER, METADATA, read_json
 from solarflow.io.sources import GZIP_MAGIC, AnyPath, RawArray, leading_bytes, reading
 from solarflow.io.stores import is_store, open_store
@@ -58,8 +58,14 @@ def is_ours(path: AnyPath) -> bool:
 
 def open_labelled(path: AnyPath) -> xr.Dataset:
     """A store or netCDF file as a lazy Dataset, with its coordinates in memory."""
-    if is_store(path):
-        return open_store(path)
+    dataset = open_store(path) if is_store(path) else _open_netcdf(path)
+    # A store lists its arrays in any order.
+    known = [name for name in map_attributes("1") if name in dataset.data_vars]
+    names = known + sorted(map(str, set(dataset.data_vars) - set(known)))
+    return xr.Dataset({name: dataset[name].variable for name in names}, dataset.coords, dataset.attrs)
+
+
+def _open_netcdf(path: AnyPath) -> xr.Dataset:
     with reading(path, "a netCDF file"), xr.open_dataset(**_netcdf_options(path), chunks="auto") as dataset:
         check_version(dataset.attrs, str(path))
         return dataset.assign_coords(dataset.coords.to_dataset().compute().coords).drop_encoding()

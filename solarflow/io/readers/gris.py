@@ -46,7 +46,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         differences = {"run": slit.run != first.run, "shape": slit.image.shape != first.image.shape}
         require_one_scan(first, slit, {**differences, "wavelengths": moved})
     _, count, rows, _ = first.image.shape
-    instrument, samples = setup.on_grid(np.linspace(*first.span, count), first.path, name="gris")
+    instrument, samples = setup.on_grid(np.linspace(first.span[0], first.span[1], count), first.path, name="gris")
     rasters = split_rasters(slits)
     columns, x = place_columns(rasters)
     read_column = partial(_read_column, stokes=instrument.observed, samples=samples)

@@ -45,7 +45,8 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     # A filtergraph resolves the magnetic elements better than it does the quiet profile.
     defaults: dict[str, Any] = {"name": label, "fixed": PLAIN_MODEL}
     is_crisp = label == "crisp" and ((grids > 6100) & (grids < 6400)).any()
-    instrument, samples = setup.on_grid(grids[0], path, **defaults, **{"psf": crisp_filter()} if is_crisp else {})
+    defaults["psf"] = crisp_filter() if is_crisp else None
+    instrument, samples = setup.on_grid(grids[0], path, **defaults)
     offset = common_grid(grids[:, samples], paths)
     if maps := _cavity_maps(keywords, samples, shape):
         per_unit = -SPEED_OF_LIGHT * float(_in_angstrom(1, keywords)) / instrument.wavelength.mean()
