@@ -1,17 +1,13 @@
 """One frame of a series that a job wrote, in which each frame keeps its own attributes and wavelengths."""
 
 import json
-from typing import TypeVar
-
-import xarray as xr
+from typing import Any
 
 #: Coordinates along ``time``: the name of each frame's input, and its attributes as JSON.
 NAME, ATTRIBUTES = "frame", "frame_attributes"
 
-Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
-
-def own_frame(frame: Labelled) -> Labelled:
+def own_frame(frame: Any) -> Any:
     """A frame that was selected from a series, as if it had been processed alone. Other data pass unchanged."""
     if ATTRIBUTES not in frame.coords or frame[ATTRIBUTES].ndim:
         return frame
