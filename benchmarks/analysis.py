@@ -68,7 +68,7 @@ def analytic(count):
 
 
 def full_disc(size):
-    """A noisy disc, made from a small one so that making it needs little memory."""
+    """A patterned disc, made from a small one so that making it needs little memory."""
     small = fields.observed_sun(lambda place: 800 * np.sin(25 * place), (0, 0), 256, 7.8).astype(np.float32)
     scale, picks = 256 / size, np.arange(size) * 256 // size
     atm = small.isel(y=picks, x=picks).assign_coords(y=np.arange(size), x=np.arange(size))
