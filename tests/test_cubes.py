@@ -3,6 +3,7 @@
 import gzip
 import pickle
 
+import fsspec
 import h5py
 import numpy as np
 import pytest
@@ -119,6 +120,16 @@ def test_every_form_gives_the_same_observation(form, clean, tmp_path):
     # The two refractive indices differ by 0.2 mÅ.
     np.testing.assert_allclose(obs.wavelength, GRID, atol=3e-4, rtol=0)
     np.testing.assert_allclose(obs.line_center - obs.wavelength, clean.line_center - GRID, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", ["npy", "netcdf", "zarr 3"])
+def test_a_cube_at_a_url(form, clean, tmp_path):
+    write, description = FORMS[form]
+    write(tmp_path / "cube")
+    (tmp_path / "mine.toml").write_text(description or "", encoding="utf-8")
+    fsspec.filesystem("memory").put(str(tmp_path), f"/{tmp_path.name}", recursive=True)
+    obs = sf.open_stokes(f"memory://{tmp_path.name}/cube", f"memory://{tmp_path.name}/mine.toml")
+    np.testing.assert_allclose(obs.profiles, clean.profiles, atol=1e-6)
 
 
 @given(order=st.permutations(range(4)), stokes=st.permutations(range(4)), step=st.sampled_from([1, -1]))

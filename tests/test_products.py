@@ -139,16 +139,20 @@ def run(*arguments):
 
 
 def test_the_commands_share_one_description(cluster, tmp_path):
-    (toml := tmp_path / "mine.toml").write_text('stokes = "IV"\nwavelength = {start = 6302.01, step = 0.03, count = 34}')
+    (toml := tmp_path / "mine.toml").write_text(
+        'stokes = "IV"\nwavelength = {start = 6302.01, step = 0.03, count = 34}'
+    )
     scan, cube, maps = tmp_path / "scan.zarr", tmp_path / "cube.npy", tmp_path / "maps.zarr"
     on_cluster = "--scheduler", cluster.scheduler_address
-    run("simulate", "-o", scan, "--size", 32, "--instrument", toml, *on_cluster)
+    run("simulate", "-o", scan, "--size", 32, "--instrument", toml, "--truth", tmp_path / "truth.zarr", *on_cluster)
     np.save(cube, xr.open_zarr(scan).profiles.values)
     report = run("info", cube, "--instrument", toml)
     assert "1,024 pixels" in report and "5 of 34 wavelengths" in report and "none fits" in report
     run("invert", cube, "-o", maps, "--instrument", toml, "--fixed", "filling_factor=1", *on_cluster)
     run("export", maps, "-o", tmp_path / "maps.fits")
-    assert 2000 < fits.getdata(tmp_path / "maps.fits", "FIELD_STRENGTH")[14:18, 14:18].mean() < 3500
+    truth = sf.open_maps(tmp_path / "truth.zarr").field_strength.values
+    found = fits.getdata(tmp_path / "maps.fits", "FIELD_STRENGTH")
+    assert np.median((found / truth)[truth > 2000]) == pytest.approx(1, abs=0.1)
 
 
 def test_info_names_the_shipped_network(real_data):

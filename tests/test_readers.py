@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from astropy.io import fits
+from upath import UPath
 
 import solarflow as sf
 from solarflow.io import pointing
@@ -143,6 +144,16 @@ def test_gzip_changes_nothing(archive, tmp_path):
     packed.write_bytes(gzip.compress(victim.read_bytes()))
     victim.unlink()
     np.testing.assert_array_equal(sf.open_stokes(packed if copy == victim else copy).profiles, archive[2].profiles)
+
+
+def test_a_url_reads_as_a_local_path_does(archive):
+    name, source, obs, _ = archive
+    if name == "visp":
+        pytest.skip("the dkist package reads local files")
+    remote = UPath(f"memory://archives/{name}")
+    for file in source.iterdir() if source.is_dir() else [source]:
+        (remote / file.name).write_bytes(file.read_bytes())
+    np.testing.assert_array_equal(sf.open_stokes(f"{remote}/*.fits").profiles, obs.profiles)
 
 
 def test_telluric_lines_are_masked_on_the_ground_alone(archive):

@@ -4,7 +4,7 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,15 +91,23 @@ class Image:
         blank = header.get("BLANK") if header["BITPIX"] > 0 else None
         return cls(path, index, shape, raw, float(header.get("BSCALE", 1)), float(header.get("BZERO", 0)), blank)
 
+    @classmethod
+    def first(cls, path: AnyPath, hdus: Any) -> "Image":
+        """The file's first image."""
+        for index, hdu in enumerate(hdus):
+            if hdu.is_image and hdu.shape:
+                return cls.of(path, hdus, index)
+        raise SolarflowError(f"{path} holds no image: it is truncated, or a table.")
+
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.pieces([key])[0]
 
-    def pieces(self, keys: list[Any], dtype: Any = np.float32) -> list[np.ndarray]:
-        """Several parts of the image. A compressed one is slow to open, and is opened once for all."""
+    def pieces(self, keys: list[Any], dtype: Any = np.float32, hdus: Any = None) -> list[np.ndarray]:
+        """Several parts of the image. A compressed one is slow to open, so is opened once, unless `hdus` are open."""
         if self.raw is not None:
             return [self._scaled(self.raw[key], dtype) for key in keys]
-        with open_fits(self.path) as hdus:
-            return [self._scaled(hdus[self.index].section[key], dtype) for key in keys]
+        with open_fits(self.path) if hdus is None else nullcontext(hdus) as opened:
+            return [self._scaled(opened[self.index].section[key], dtype) for key in keys]
 
     def _scaled(self, stored: np.ndarray, dtype: Any) -> np.ndarray:
         # In double precision: BZERO can be 2³¹.
@@ -109,14 +117,11 @@ class Image:
         return values
 
 
-def read_image(path: AnyPath, index: int | None = None) -> tuple[Image, Keywords]:
-    """An HDU's image, by default the file's first, without reading its values."""
+def read_image(path: AnyPath) -> tuple[Image, Keywords]:
+    """The file's first image, without reading its values."""
     with open_fits(path) as hdus:
-        if index is None:
-            index = next((i for i, hdu in enumerate(hdus) if hdu.is_image and hdu.shape), None)
-        if index is None:
-            raise SolarflowError(f"{path} holds no image: it is truncated, or a table.")
-        return Image.of(path, hdus, index), Keywords(path, hdus[index].header, hdus[0].header)
+        image = Image.first(path, hdus)
+        return image, Keywords(path, hdus[image.index].header, hdus[0].header)
 
 
 def named_images(path: AnyPath) -> dict[str, tuple[Image, Keywords]]:

@@ -80,8 +80,8 @@ def _require_absorption(instrument: Instrument, profile: np.ndarray) -> None:
     near = known & (abs(instrument.line_offset) < max(2 * _SEARCHED, abs(instrument.line_offset[known]).min() + 1))
     if profile[near].min() > (1 - _LEAST_DEPTH) * profile[known].max():
         raise SolarflowError(
-            f"Stokes I has no absorption line at {instrument.lines_in_view[0].wavelength:.3f} Å. In the description, "
-            'check the axes and the wavelengths; if these are in vacuum, set medium = "vacuum".'
+            f"Stokes I has no absorption line at {instrument.lines_in_view[0].wavelength:.3f} Å. The axes or the "
+            "wavelengths are wrong: correct them in a description (--instrument), by axes, medium or wavelength_shift."
         )
 
 

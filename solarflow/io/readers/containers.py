@@ -66,7 +66,8 @@ def open_labelled(path: AnyPath) -> xr.Dataset:
 
 
 def _open_netcdf(path: AnyPath) -> xr.Dataset:
-    with reading(path, "a netCDF file"), xr.open_dataset(**_netcdf_options(path), chunks="auto") as dataset:
+    with reading(path, "a netCDF file"):
+        dataset = xr.open_dataset(**_netcdf_options(path), chunks="auto")
         check_version(dataset.attrs, str(path))
         return dataset.assign_coords(dataset.coords.to_dataset().compute().coords).drop_encoding()
 
@@ -140,7 +141,6 @@ def _labelled(groups: Mapping[str, xr.Dataset]) -> dict[str, Stored]:
                 {**dataset.attrs, **variable.attrs} if variable.ndim > 1 else variable.attrs,
                 variable.encoding.get("chunks") or variable.encoding.get("chunksizes"),
             )
-        dataset.close()  # xarray opens the file again whenever it is read
     return stored
 
 

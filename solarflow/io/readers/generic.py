@@ -28,8 +28,7 @@ _FITS_AXES = {"STOK": "stokes", "WAVE": "wavelength", "AWAV": "wavelength", "HPL
 
 def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     """One file or store."""
-    path = only_file(paths, "A cube of no known instrument")
-    arrays = open_container(path)
+    arrays, path = open_container(paths[0]), only_file(paths, "A cube of no known instrument")
     with reading(path, "a cube of Stokes profiles"):
         cube = _choose(arrays, setup.variable, path)
         named = {

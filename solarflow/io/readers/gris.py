@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -9,15 +10,16 @@ import numpy as np
 
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import Image, Keywords, read_image
+from solarflow.io.observation import Reference
 from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.readers.slits import Slits, middle_time, place_columns, require_one_scan, split_rasters
 from solarflow.io.scan import Scan
 from solarflow.io.setup import Setup
-from solarflow.io.sources import AnyPath
+from solarflow.io.sources import AnyPath, reading
 from solarflow.io.wcs import read_grid, read_time, read_wavelengths
 
 #: The archive's names end in the numbers of the run, the map and the step.
-_NAME = re.compile(r"(\d{8})_\d{6}_l1\w_(\d+)_\d+_(\d+)\.")
+_NAME = re.compile(r"(?P<day>\d{8})_(?P<time>\d{6})_l1\w?_(?P<run>\d+)_\d+_(?P<step>\d+)\.")
 _MAX_STEP = 100_000
 
 
@@ -33,8 +35,9 @@ class _Slit(NamedTuple):
 
 def recognises(keywords: Keywords) -> bool:
     """Whether the header is one of this instrument's."""
-    named = keywords.text("INSTRUME").upper()
-    return "GRIS" in named or (not named and "GREGOR" in keywords.text("TELESCOP").upper())
+    if named := keywords.text("INSTRUME").upper():
+        return "GRIS" in named
+    return "GREGOR" in keywords.text("TELESCOP").upper() or bool(_NAME.search(keywords.path.name))
 
 
 def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
@@ -56,6 +59,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         frames=[_frame(raster, rows) for raster in rasters],
         paths=paths,
         attrs={"source": f"GREGOR/GRIS Level 1, {len(slits)} files from {first.path.name}", "telescope": "GREGOR"},
+        reference=Reference(doubted=True),
         assumed={"psf": "no instrumental broadening and no spectral veil"},
         coords={"x": ("x", x, {"long_name": "slit position index"})},
     )
@@ -71,13 +75,16 @@ def _read_header(path: AnyPath, number: int) -> _Slit:
             "other GRIS data, give the axes and wavelengths in a description (--instrument)."
         )
     named = _NAME.search(path.name)
-    position = int(keywords.number("ISTEP", int(named[3]) if named else number))
+    position = int(keywords.number("ISTEP", int(named["step"]) if named else number))
     if not 0 <= position <= _MAX_STEP:
         raise SolarflowError(f"{path} has step number {position}; the limit is 0 to {_MAX_STEP}.")
-    if (time := read_time(keywords)) is None:
+    if (time := read_time(keywords)) is None and named:
+        with reading(path, "a GRIS file"):
+            time = np.datetime64(datetime.strptime(named["day"] + named["time"], "%Y%m%d%H%M%S"), "ns")
+    if time is None:
         raise SolarflowError(f"{path} lacks the header keyword DATE-OBS.")
     span = read_wavelengths(keywords, 3, np.array([0, image.shape[1] - 1]))
-    return _Slit(path, image, named.groups()[:2] if named else (), position, time, span, read_grid(keywords))
+    return _Slit(path, image, named.group("day", "run") if named else (), position, time, span, read_grid(keywords))
 
 
 def _read_column(slit: _Slit, rows: slice, stokes: np.ndarray, samples: np.ndarray) -> np.ndarray:

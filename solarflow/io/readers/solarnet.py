@@ -78,8 +78,8 @@ def _coordinates(keywords: Keywords, times: int, tunings: int) -> dict[int, np.n
     with open_fits(keywords.path) as hdus:
         cell = np.array(hdus[keywords.text("PS3_0") or "WCS-TAB"].data[keywords.text("PS3_1") or 0][0], float)
     tabulated = [axis for axis in (1, 2, 3, 5) if keywords.text(f"CTYPE{axis}").endswith("-TAB")]
-    places = {axis: int(keywords.number(f"PV{axis}_3", place + 1)) - 1 for place, axis in enumerate(tabulated)}
     count, rest = divmod(cell.size, times * tunings * 4)
+    places = {axis: int(keywords.number(f"PV{axis}_3", min(axis, count))) - 1 for axis in tabulated}
     if rest or not all(0 <= place < count for place in places.values()):
         raise SolarflowError(
             f"{keywords.path} has a coordinate table of shape {cell.shape} for {times} scans of {tunings} tunings."

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.fits_files import BLOCK, read_image
+from solarflow.io.fits_files import BLOCK, Image, open_fits
 from solarflow.io.observation import Reference
 from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.readers.slits import Slits
@@ -50,7 +50,9 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         frames=[_frame(partial(world, time=t), dates[t], shape) for t in range(shape[0])],
         paths=[path, *files],
         attrs={"source": f"DKIST ViSP Level 1, {len(files)} files of {path.name}", "telescope": "DKIST"},
-        reference=Reference(name="the instrument's wavelengths" + ", less the observer's motion" * moving),
+        reference=Reference(
+            name="the instrument's wavelengths" + ", less the observer's motion" * moving, doubted=True
+        ),
         assumed={"psf": "no instrumental broadening"},
         velocity_offset=xr.DataArray(receding, dims=("time", "x")) if moving else None,
     )
@@ -115,12 +117,14 @@ def _check_files(files: list[AnyPath], path: AnyPath) -> None:
 
 
 def _read_column(files: list[AnyPath], rows: slice, sizes: dict[str, int], samples: np.ndarray) -> np.ndarray:
-    wanted, planes = {"y": rows, "wavelength": slice(samples.min(), samples.max() + 1)}, []
+    wanted = {"y": rows, "wavelength": slice(samples.min(), samples.max() + 1)}
+    shape, planes = tuple(sizes.values()), []
     for file in files:
-        image, _ = read_image(file)
-        if image.shape not in (tuple(sizes.values()), (1, *sizes.values())):
-            raise SolarflowError(f"{file} has shape {image.shape}, where its dataset has {tuple(sizes.values())}.")
-        plane = image[*(0,) * (len(image.shape) - 2), *map(wanted.get, sizes)]
+        with open_fits(file) as hdus:
+            image = Image.first(file, hdus)
+            if image.shape not in (shape, (1, *shape)):
+                raise SolarflowError(f"{file} has shape {image.shape}, where its dataset has {shape}.")
+            (plane,) = image.pieces([(0,) * (len(image.shape) - 2) + tuple(map(wanted.get, sizes))], hdus=hdus)
         planes.append((plane if next(iter(sizes)) == "y" else plane.T)[:, samples - samples.min()])
     return np.stack(planes, axis=1)
 
