@@ -102,7 +102,7 @@ def unfold(
         y, basis, size, numbers(interval, "--interval"), tuple(ends.split(",")) if "," in ends else ends
     )
     strength = alpha.lower() if alpha.isalpha() else numbers(alpha, "--alpha")
-    sampling = {"likelihood": likelihood, "positive": positive or None, "draws": draws, "seed": seed}
+    sampling: dict[str, Any] = {"likelihood": likelihood, "positive": positive or None, "draws": draws, "seed": seed}
     result = sf.turchin.unfold(kernel, y, f, deviations, functions, order or 2, strength, width=width, **sampling)
     for path in (output, plot):
         path.parent.mkdir(parents=True, exist_ok=True)

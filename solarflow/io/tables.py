@@ -11,9 +11,11 @@ from solarflow.errors import MissingInputError, SolarflowError
 
 MAX_BYTES = 20_000_000
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-_COMMENT = re.compile(r"^\s*(#|%|!|//)")
+# A spreadsheet's error, such as #DIV/0!, begins no comment.
+_COMMENT = re.compile(r"^\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_THIN_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f](?=\d{3}(?!\d))")  # between thousands
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
 #: How headers name the points, the values and the errors.
 _ROLES = (
@@ -55,7 +57,7 @@ def read_table(
 
 def _split(text: str, path: Path) -> tuple[list[str], list[Row]]:
     """The header, if any, and the numbered rows of data, by the separator that gives most rows of numbers."""
-    lines = text.replace("−", "-").split("\n")
+    lines = _THIN_SPACE.sub("", text.replace("−", "-")).split("\n")
     kept = [(number, line.split(" #")[0]) for number, line in enumerate(lines, 1) if not _COMMENT.match(line)]
     separator = max(_SEPARATORS, key=lambda s: sum(_is_data(_cells(line, s)) for _, line in kept[:500]))
     rows = [(number, cells) for number, line in kept if any(cells := _cells(line, separator))]
@@ -130,6 +132,8 @@ def _has_decimal_commas(rows: list[Row], decimal: str | None) -> bool:
     commas = [(line, cell) for line, cell in numbers if "," in cell]
     if decimal or not commas:
         return decimal == ","
+    if both := [cell for _, cell in commas if "." in cell]:
+        return both[0].rindex(",") > both[0].rindex(".")
     if any("." in cell for _, cell in numbers) or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas):
         raise SolarflowError(
             f"The comma in {commas[0][1]!r} on line {commas[0][0]} may mark decimals or thousands. "
@@ -142,7 +146,8 @@ def _number(cell: str, line: int, comma: bool) -> float:
     if cell.lower() in _MISSING:
         return np.nan
     point, thousands = (",", ".") if comma else (".", ",")
-    plain = re.sub(rf"(?<=\d)[{thousands}](?=\d{{3}}(?!\d))", "", cell).lower().replace("d", "e")
+    grouped = re.match(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+(?![\d{thousands}])", cell)
+    plain = (cell.replace(thousands, "") if grouped else cell).lower().replace("d", "e")
     well_formed = _NUMBER.fullmatch(cell) and thousands not in plain and plain.count(point) < 2
     if well_formed and np.isfinite(value := float(plain.replace(point, "."))):
         return value

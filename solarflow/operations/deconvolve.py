@@ -15,9 +15,10 @@ from solarflow.operations.inputs import Observation
 from solarflow.physics.instrument import Instrument
 from solarflow.simd.arrays import read_only
 from solarflow.turchin.spectra import Deconvolver, check_length
-from solarflow.variables import STOKES
+from solarflow.variables import STOKES, Status
 
 _SAMPLE_PIXELS = 4096
+_LONG_NAMES = {"profiles": "deconvolved Stokes profiles", "profiles_error": "standard deviation of the profiles"}
 #: No measurement is this many times its noise. Fill values are.
 _ABSURD = 1e12
 
@@ -41,7 +42,8 @@ def deconvolve(
     -------
     xarray.Dataset
         ``profiles`` and ``profiles_error`` on the same samples, with an instrument that has no response. They
-        are NaN at masked wavelengths, and throughout a profile that has a value which is not finite.
+        are NaN at masked wavelengths, and throughout a profile that has a value which is not finite;
+        ``status`` flags its pixel.
 
     Examples
     --------
@@ -56,12 +58,11 @@ def deconvolve(
     True
     """
     observation = Observation.of(obs, instrument)
-    rising, given = observation.instrument.rising(), observation.given
+    rising, profiles = observation.instrument.rising(), observation.profiles
     if not rising.psf and not rising.psf_fwhm:
         raise SolarflowError(f"There is no spectral response to remove in {rising}. Give it a psf_fwhm or a psf.")
     check_length(rising)
-    labels, profiles = alignment.stokes_of(given), observation.profiles
-    used = np.isin(STOKES, labels)
+    used = np.isin(STOKES, alignment.stokes_of(observation.given))
     sigma = observation.noise(noise, used)
     arrays = [profiles.data]
     if isinstance(sigma, xr.DataArray):
@@ -72,18 +73,31 @@ def deconvolve(
     ready = prepared(_Sharpener.of, rising, used, sigma, *sample, lazy=bool(profiles.chunks))
     found = map_pixels(ready, arrays, profiles.ndim - 2, np.float32, (2, *profiles.shape[-2:]), "deconvolve")
 
-    sharp = xr.Variable((*profiles.dims[:-2], "part", *layout.SPECTRAL_DIMS), found)
-    picks = {"stokes": [STOKES.index(name) for name in labels], "wavelength": np.argsort(observation.order)}
+    result = _labelled(observation, xr.Variable((*profiles.dims[:-2], "part", *layout.SPECTRAL_DIMS), found))
+    perfect = replace(observation.instrument, psf=None, psf_fwhm=None)
+    settings = {"deconvolved": repr(rising), "deconvolution_noise": _described(noise)}
+    return result.assign_attrs(layout.identity(layout.OBSERVATION, perfect) | settings)
+
+
+def _labelled(observation: Observation, sharp: xr.Variable) -> xr.Dataset:
+    """In the order, and with the coordinates, of the observation. Its quiet profile is blurred, so that is left out."""
+    given = observation.given
+    picks: dict[str, Any] = {
+        "stokes": [STOKES.index(name) for name in alignment.stokes_of(given)],
+        "wavelength": np.argsort(observation.order),
+    }
     sharp = sharp.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(sharp.sizes[dim]))})
     units = given.attrs.get("units", "1")
-    names = {"profiles": "Stokes profiles without the spectral response", "profiles_error": "their standard deviation"}
     result = observation.calibration.assign_coords(given.coords).drop_vars("quiet_profile", errors="ignore")
-    for part, (name, long_name) in enumerate(names.items()):
+    for part, (name, long_name) in enumerate(_LONG_NAMES.items()):
         data = sharp.isel(part=part).transpose(*given.dims).data
-        result[name] = xr.Variable(given.dims, data, {"units": units, "long_name": long_name}, {"fill_value": np.nan})
-    perfect = replace(observation.instrument, psf=None, psf_fwhm=None)
-    result = result.assign_attrs(layout.identity(layout.OBSERVATION, perfect), deconvolved=repr(rising))
-    return result.assign_attrs(deconvolution_noise=_described(noise))
+        result[name] = xr.Variable(given.dims, data, {"units": units, "long_name": long_name})
+    failed = sharp.isel(part=0, wavelength=int(observation.instrument.mask.argmin())).isnull().any("stokes")
+    flags = failed.data * np.uint16(Status.BAD_INPUT)
+    result["status"] = xr.Variable(failed.dims, flags, layout.map_attributes(units)["status"])
+    for name in (*_LONG_NAMES, "status"):
+        result[name].encoding["fill_value"] = layout.fill_value(name)
+    return result
 
 
 def _described(noise: Any) -> str:

@@ -56,14 +56,15 @@ def regularize(atm: xr.Dataset, variables: Iterable[str] | None = None) -> xr.Da
     True
     """
     smoother = _Smoother.of(atm, variables)
-    arrays = xr.broadcast(*(atm[name].reset_coords(drop=True) for name in smoother.inputs))
-    arrays = [array.transpose(..., "y", "x") for array in arrays]
+    bare = xr.broadcast(*(atm[name].reset_coords(drop=True) for name in smoother.inputs))
+    arrays = [array.transpose(..., "y", "x") for array in bare]
     dims, shape = arrays[0].dims, arrays[0].shape
     tile = (1,) * (len(dims) - 2) + tuple(math.ceil(n / math.ceil(n / TILE)) if n else 1 for n in shape[-2:])
     chunks = da.core.normalize_chunks(tile, shape)
     if 0 in shape:
-        records = np.empty(shape, smoother.record)
-    elif any(array.chunks for array in arrays):
+        raise SolarflowError(f"The maps are empty: their sizes are {dict(arrays[0].sizes)}.")
+    records: Any
+    if any(array.chunks for array in arrays):
         atm = atm.assign({name: _tiled(atm[name].variable, dict(zip(dims, tile, strict=True))) for name in atm})
         records = _lazily(smoother, [da.asarray(array.data).rechunk(chunks) for array in arrays])
     else:
@@ -111,7 +112,7 @@ def _eagerly(smoother: "_Smoother", arrays: Sequence[np.ndarray], chunks: Any) -
             slice(part.start - outer.start, part.stop - outer.start) for part, outer in zip((y, x), wide, strict=True)
         ]
         maps = {name: array[(*others, *wide)] for name, array in zip(smoother.inputs, arrays, strict=True)}
-        records[(*others, y, x)] = smoother(maps)[(..., *inner)]
+        records[(*others, y, x)] = smoother(maps)[..., inner[0], inner[1]]
     return records
 
 

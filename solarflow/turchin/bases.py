@@ -179,7 +179,8 @@ class Fourier(Basis):
 
     def __init__(self, low: float, high: float, harmonics: int) -> None:
         self.size = 2 * whole_number(harmonics, "The number of harmonics", 0, MAX_COEFFICIENTS // 8) + 1
-        self.breaks = np.linspace(*_rising([low, high], 2), self.size + 1)
+        low, high = _rising([low, high], 2)
+        self.breaks = np.linspace(low, high, self.size + 1)
 
     def evaluate(self, x: np.ndarray, derivative: int) -> np.ndarray:
         low, high = self.breaks[[0, -1]]

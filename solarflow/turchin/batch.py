@@ -1,6 +1,6 @@
 """Many spectra whose errors differ only by a factor, solved by a few matrix products."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Solutions(NamedTuple):
             np.empty(wide), np.empty(wide), np.empty(strengths), np.empty(strengths, bool), *np.empty((2, count))
         )
 
-    def put(self, rows: object, found: tuple) -> None:
+    def put(self, rows: Any, found: tuple) -> None:
         """Write some rows of every field."""
         for kept, new in zip(self, found, strict=True):
             kept[rows] = new

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.sparse import issparse
 
 from solarflow.errors import SolarflowError
 
@@ -14,10 +15,11 @@ MAX_COEFFICIENTS, MAX_ENTRIES = 4000, 50_000_000
 
 def numbers(value: Any, what: str, ndim: int | None = None) -> np.ndarray:
     """A float64 array, with NaN for what is masked."""
+    value = value.toarray() if issparse(value) else value
     try:
         if np.iscomplexobj(value):
             raise TypeError("they are complex")
-        array = value.astype(float).filled(np.nan) if np.ma.isMaskedArray(value) else np.asarray(value, float)
+        array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value, float)
     except (TypeError, ValueError) as error:
         raise SolarflowError(f"{what} must be real numbers: {error}") from error
     if ndim is not None and (array.ndim != ndim or not array.size):
@@ -61,8 +63,7 @@ def symmetric(matrix: np.ndarray, what: str) -> np.ndarray:
 def present_points(f: np.ndarray, points: int) -> np.ndarray:
     """Which of the measured values are not missing."""
     if f.shape != (points,):
-        advice = " For many spectra at once, use solve_many." if f.ndim > 1 else ""
-        raise SolarflowError(f"f has shape {f.shape}, but K has {points} rows, one for each point.{advice}")
+        raise SolarflowError(f"f has shape {f.shape}, but K has {points} rows, one for each point.")
     if np.isinf(f).any():
         raise SolarflowError(f"f is infinite at point {np.isinf(f).argmax()}. Mark a missing point with NaN.")
     if np.isnan(f).all():

@@ -6,7 +6,7 @@ azimuth, noise does not bias them, and they do not jump where a fit starts to ho
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
-from scipy.special import erfcx, exprel
+from scipy.special import exprel
 
 from solarflow.turchin.maps import smooth_map
 from solarflow.variables import FILLING, PARAMETERS
@@ -16,6 +16,7 @@ _TO_RADIANS = np.array([1, np.pi / 180, np.pi / 180, 1])
 #: The standard deviation of an angle about which nothing is known.
 _IGNORANCE = np.pi / np.sqrt(12)
 _DETECTED = 2.5  # standard deviations
+_WINDOW = 2.0  # pixels
 
 
 def smooth_field(values: np.ndarray, covariance: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,11 +28,13 @@ def smooth_field(values: np.ndarray, covariance: np.ndarray, region: np.ndarray)
     turning = covariance[..., 2, 2] > 0
     values[~turning, 2] = 0
     measured, jacobian = _observables(values)
-    noise = _evened(measured, _transformed(jacobian, covariance), turning & (region >= 0))
+    sound = (region >= 0) & (covariance[..., 1, 1] < 0.99 * _IGNORANCE**2)
+    noise = _evened(measured, _transformed(jacobian, covariance), sound, turning)
     mean, narrowed = smooth_map(measured, noise, np.where(region < 0, -1, 2 * region + turning), (0, 1, 1))
+    mean[~turning, 1] = mean[~turning, 1].clip(0)
     # A fit that rests near a bound of the filling factor cannot be pushed through it.
     mean[..., 3] = mean[..., 3].clip(np.minimum(values[..., 3], PARAMETERS[FILLING].bounds[0]), 1)
-    found, inverse = _field(mean, narrowed, turning)
+    found, inverse = _field(mean, narrowed)
     return found / _TO_RADIANS, _capped(_transformed(inverse, narrowed)) / np.outer(_TO_RADIANS, _TO_RADIANS)
 
 
@@ -51,36 +54,39 @@ def _observables(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([filling * along, power * c, power * s, filling], axis=-1), _matrices(jacobian)
 
 
-def _evened(measured: np.ndarray, noise: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _evened(measured: np.ndarray, noise: np.ndarray, sound: np.ndarray, turning: np.ndarray) -> np.ndarray:
     """Give pixels whose transverse field is lost in noise the round error that is usual around them.
 
-    Their own is linearised about noise, and is too small wherever an angle's error has reached its cap.
+    Their own is linearised about noise, and collapses where the inclination's error has reached its cap.
+    The other pixels are `sound`.
     """
-    # The larger axis of the ellipse is the one that no cap has cut.
-    largest = (noise[..., 1, 1] + noise[..., 2, 2]) / 2
+    largest = (noise[..., 1, 1] + noise[..., 2, 2]) / 2  # the long axis of the error ellipse
     largest += np.hypot((noise[..., 1, 1] - noise[..., 2, 2]) / 2, noise[..., 1, 2])
     power = measured[..., 1] ** 2 + measured[..., 2] ** 2
-    faint = among & (power < (2 * _DETECTED) ** 2 * largest)
-    weight, total = (gaussian_filter(part, 2.0, mode="constant") for part in (faint * 1.0, faint * np.sqrt(largest)))
-    usual = np.divide(total, weight, np.zeros_like(total), where=faint) ** 2
+    faint = power <= (2 * _DETECTED) ** 2 * largest
+    counted = faint & sound & (largest > 0)
+    logarithms = np.log(largest, np.zeros_like(largest), where=counted)
+    weight, total = (gaussian_filter(part, _WINDOW, mode="constant") for part in (counted * 1.0, logarithms))
+    usual = np.exp(np.divide(total, weight, np.full_like(total, -np.inf), where=weight > 0))
     lost = faint & (power < _DETECTED**2 * usual)
     noise = noise.copy()
-    noise[lost, 1:3], noise[lost, :, 1:3] = 0, 0
-    noise[lost, 1, 1] = noise[lost, 2, 2] = np.maximum(usual, largest)[lost]
+    noise[lost, 1, 2] = noise[lost, 2, 1] = 0
+    noise[lost, 1, 1] = np.maximum(usual, largest)[lost]
+    noise[lost, 2, 2] = noise[lost, 1, 1] * turning[lost]
     return noise
 
 
-def _field(mean: np.ndarray, covariance: np.ndarray, turning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _field(mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of `_observables`, without the bias of the noise that is left, and its Jacobian."""
     flux, q, u, filling = np.moveaxis(mean, -1, 0)
     filling, zero = np.maximum(filling, 1e-6), np.zeros_like(flux)
     power, spread = np.hypot(q, u), (covariance[..., 1, 1] + covariance[..., 2, 2]).clip(1e-12) / 2
-    unbiased = np.where(turning, _length(power, spread), _positive_mean(q, np.sqrt(2 * spread)))
-    along, across, double = flux / filling, np.sqrt(unbiased / filling), np.arctan2(u, q) * turning
+    along, across, double = flux / filling, np.sqrt(_length(power, spread) / filling), np.arctan2(u, q)
     values = np.stack([np.hypot(along, across), np.arctan2(across, along), double / 2 % np.pi, filling], axis=-1)
 
-    # The root's slope is infinite at zero, so it is taken no nearer to zero than the error allows.
-    power = np.maximum(np.where(turning, power, unbiased), np.sqrt(spread / 2))
+    # Slopes are infinite or undefined at zero, so they are taken no nearer to it than the errors allow.
+    along = np.copysign(np.maximum(abs(flux), np.sqrt(covariance[..., 0, 0].clip(0) / 2)), flux) / filling
+    power = np.maximum(power, np.sqrt(spread / 2))
     across, c, s = np.sqrt(power / filling), np.cos(double), np.sin(double)
     strength = np.hypot(along, across)
     d_along = np.array([1 / filling, zero, zero, -along / filling])
@@ -97,11 +103,6 @@ def _field(mean: np.ndarray, covariance: np.ndarray, turning: np.ndarray) -> tup
 def _length(measured: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """The length of a plane vector, less the bias that noise of this variance in each component gives it."""
     return measured * (1 - exprel(-(measured**2) / variance) / 2)
-
-
-def _positive_mean(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
-    """The mean of the part of a normal distribution that lies above zero."""
-    return (mean + deviation * np.sqrt(2 / np.pi) / erfcx(-mean / (deviation * np.sqrt(2)))).clip(0)
 
 
 def _capped(covariance: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ class Kernel:
     """
 
     name: str
-    width: float | None = None
+    width: Any = None
 
     def __post_init__(self) -> None:
         name = self.name.strip().lower().replace("lorentzian", "dispersive")

@@ -8,9 +8,9 @@ import numpy as np
 from solarflow.errors import SolarflowError
 from solarflow.turchin.batch import Batch, Solutions
 from solarflow.turchin.checks import Noise, finite, kernel_matrix, numbers
+from solarflow.turchin.estimates import closed_form
 from solarflow.turchin.penalty import Penalty, penalties, require_constrained
 from solarflow.turchin.posterior import Penalties, checked_alpha
-from solarflow.turchin.solving import closed_form
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -148,20 +148,24 @@ class _Solver:
         return tuple(field.reshape(grid + field.shape[1:]) for field in found)
 
     def _rows(self, f: np.ndarray, sigma: np.ndarray) -> Solutions:
+        if not len(f):
+            return self._empty(0)
         known = np.isfinite(sigma)
         largest = sigma.max(axis=1, where=known, initial=np.finfo(float).tiny)
         shape, scale = np.where(known, sigma / largest[:, None], 0), np.broadcast_to(largest, len(f))
         if len(sigma) == 1 and self.covariance is None:
             shape, scale = shape * largest, np.ones(len(f))
         # Errors that were scaled in float32 keep their shape to its rounding.
-        usual = np.isfinite(f).all(axis=1) & (abs(shape - shape[:1]) <= 3e-7 * shape).all(axis=1)
-        groups = [np.flatnonzero(usual)] if usual.any() else []
+        usual = np.isfinite(f).all(axis=1) & (abs(shape - shape[known.sum(axis=1).argmax()]) <= 3e-7 * shape).all(
+            axis=1
+        )
+        groups: list[Any] = [np.flatnonzero(usual)] if usual.any() else []
         shape = np.broadcast_to(shape, f.shape)
-        if len(f) and usual.all():
+        if usual.all():
             with suppress(SolarflowError):
                 return self._group(f, scale, shape[0])
         alike: dict[bytes, list[int]] = {}
-        for row in np.flatnonzero(~usual):
+        for row in np.flatnonzero(~usual).tolist():
             alike.setdefault((shape[row] * np.isfinite(f[row])).tobytes(), []).append(row)
         found = self._empty(len(f))
         found.put(..., (np.nan, np.nan, np.nan, False, np.nan, np.nan))

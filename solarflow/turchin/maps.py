@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from solarflow.turchin.lattice import NORMS, Lattice, efficiency
-from solarflow.turchin.relaxation import narrow, relax
+from solarflow.turchin.relaxation import System, narrow, relax
 
 #: Pixels beyond which data have no influence worth the name.
 REACH = 32
@@ -25,6 +25,7 @@ _STEPS = (16, 16, 24, 32, 40, 48, 64, 64, 160)
 _START = 1.0  # α σ²
 #: Noise seldom scatters less than its variance by this factor, within a window.
 _MARGIN = 3.0
+_RANGE = 1e12
 
 
 def smooth_map(
@@ -33,11 +34,33 @@ def smooth_map(
     """The posterior mean and covariance of each pixel of (y, x, component) `data`.
 
     Components with the same number in `groups` share an α; those beyond its length are not smoothed, but
-    follow by their covariance. Only pixels of the same `region` are tied, and a negative one is a gap.
+    follow by their covariance. Only pixels of the same `region` are tied, and a negative one is a gap,
+    which stays as it is.
     """
-    lattice, tied, known = Lattice(region), len(groups), region >= 0
-    data = lattice.flatten(np.where(known[..., None], data, 0))
-    covariance = lattice.flatten(np.where(known[..., None, None], covariance, 0))
+    # In units of a typical error, and without what is absurd in them, as the solver works in float32.
+    variance = np.diagonal(covariance, axis1=-2, axis2=-1)[..., : len(groups)].mean(axis=-1)
+    usual = variance[(region >= 0) & (variance > 0)]
+    unit = 2.0 ** np.round(np.log2(np.median(usual)) / 2) if len(usual) else 1.0
+    known = (
+        (region >= 0) & (variance < (_RANGE * unit) ** 2) & (abs(data[..., : len(groups)]).max(axis=-1) < _RANGE * unit)
+    )
+    lattice = Lattice(np.where(known, region, -1))
+    mean, narrowed = _smooth(
+        lattice,
+        lattice.flatten(np.where(known[..., None], data / unit, 0)),
+        lattice.flatten(np.where(known[..., None, None], covariance / unit**2, 0)),
+        groups,
+    )
+    return (
+        np.where(known[..., None], lattice.restore(mean) * unit, data),
+        np.where(known[..., None, None], lattice.restore(narrowed) * unit**2, covariance),
+    )
+
+
+def _smooth(
+    lattice: Lattice, data: np.ndarray, covariance: np.ndarray, groups: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    tied = len(groups)
     members = np.bincount(groups)[list(groups)]
     pooling, measured = np.equal.outer(groups, groups) / members, lattice.gather(data[:tied])
 
@@ -46,7 +69,7 @@ def smooth_map(
     noise = covariance * root * root[:, None]
     variance, block = _diagonal(noise, tied), np.ascontiguousarray(noise[:tied, :tied])
     expected = pooling @ lattice.gather(variance, 2)
-    linked = lattice.whole & (expected > 0)
+    linked = lattice.whole & (expected > _RANGE**-2)
     typical = np.where(linked, expected, 1) / NORMS
     jump = np.maximum(pooling @ measured**2 - _JUMP[members - 1, None] * expected, 0)
 
@@ -54,8 +77,8 @@ def smooth_map(
     for steps in _STEPS:
         stiffness = linked / (slack + jump)
         diagonal, force = lattice.scatter(stiffness, 2), -lattice.scatter(stiffness * measured)
-        single = (part.astype(np.float32) for part in (narrow(block, diagonal), diagonal, stiffness, force))
-        relax(*single, lattice.width, steps, shift)
+        system = System.of(narrow(block, diagonal), diagonal, stiffness, force)
+        relax(system, lattice.width, steps, shift)
         bends = measured + lattice.gather(shift)
         share = lattice.scatter(stiffness * slack, 2) / NORMS.sum()
         others = _precision_from_others(lattice, stiffness, typical, share)
@@ -67,7 +90,7 @@ def smooth_map(
     pull = diagonal * shift - lattice.scatter(stiffness * bends)
     data[:tied] += shift
     data[tied:] += (narrow(noise, diagonal)[tied:, :tied] * pull).sum(axis=1)
-    return lattice.restore(data), lattice.restore(narrow(noise, others) + (covariance - noise))
+    return data, narrow(noise, others) + (covariance - noise)
 
 
 def _independent_share(lattice: Lattice, measured: np.ndarray, variance: np.ndarray, pooling: np.ndarray) -> np.ndarray:
@@ -78,8 +101,8 @@ def _independent_share(lattice: Lattice, measured: np.ndarray, variance: np.ndar
     expected = lattice.gather(variance, 2)
     counted = lattice.whole & (expected > 0)
     ratio = np.divide(measured**2, expected, np.zeros_like(expected), where=counted).clip(max=9)
-    sums = (pooling @ lattice.scatter(part, 2) + 1e-3 for part in (ratio, counted * 1.0))
-    return (_MARGIN * lattice.local_ratio(*sums, _SCATTER_WINDOW)).clip(1e-3, 1)
+    total, count = (pooling @ lattice.scatter(part, 2) + 1e-3 for part in (ratio, counted * 1.0))
+    return (_MARGIN * lattice.local_ratio(total, count, _SCATTER_WINDOW)).clip(1e-3, 1)
 
 
 def _precision_from_others(

@@ -31,7 +31,7 @@ class Modes:
     """
 
     def __init__(self, design: np.ndarray, penalty: Penalty, limit: float = LIMIT) -> None:
-        null_space = penalty.spaces()[1]
+        null_space = penalty.spaces[1]
         require_constrained(design, null_space)
         points, free = len(design), null_space.shape[1]
         # Brought to one magnitude, so that nothing depends on the units of either.

@@ -1,6 +1,7 @@
 """The prior's matrix Ω, held as a root with exactly as many rows as its rank."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Penalty:
         """The penalty ‖rows @ φ‖², of known or measured rank."""
         scale = _or_one(np.linalg.norm(rows, axis=0))
         _, values, vectors = np.linalg.svd(np.linalg.qr(rows / scale, mode="r"), full_matrices=False)
-        rank = np.count_nonzero(values > 1e-9 * values[0]) if rank is None else rank
+        rank = int((values > 1e-9 * values[0]).sum()) if rank is None else rank
         return cls(values[:rank, None] * vectors[:rank] * scale)
 
     @property
@@ -53,6 +54,7 @@ class Penalty:
         """The number of directions in which the prior is not flat."""
         return len(self.root)
 
+    @cached_property
     def spaces(self) -> tuple[np.ndarray, np.ndarray]:
         """Orthonormal columns that span what is penalised, and what is not."""
         columns = np.linalg.qr(self.root.T, mode="complete")[0]

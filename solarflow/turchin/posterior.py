@@ -70,7 +70,7 @@ class Penalties:
         self.rows = np.vstack(self.roots)
         self.owner = np.repeat(np.arange(len(parts)), [part.rank for part in parts])
         alike = np.vstack([root / np.linalg.norm(root) for root in self.roots])
-        penalised, self.null_space = (Penalty.from_rows(alike) if len(parts) > 1 else parts[0]).spaces()
+        penalised, self.null_space = (Penalty.from_rows(alike) if len(parts) > 1 else parts[0]).spaces
         self._reduced = self.rows @ penalised
 
     def root(self, alpha: np.ndarray) -> np.ndarray:
@@ -113,7 +113,7 @@ class SeveralPriors:
         points, costs = self._survey(self.bounds, 64)
         best = min((self._descend(start) for start in points[np.argsort(costs)[:3]]), key=self._cost)
         for axis in np.tile(np.arange(len(best)), 2):
-            line = np.where(np.arange(len(best)) == axis, np.linspace(*self.bounds, 32), best)
+            line = np.where(np.arange(len(best)) == axis, np.linspace(self.bounds[0], self.bounds[1], 32), best)
             best = min(best, self._descend(min(line, key=self._cost)), key=self._cost)
         limited = np.zeros(len(best), bool)
         for axis in range(len(best)):

@@ -3,6 +3,8 @@
 Maps are flattened, with pixels on the last axis; see `solarflow.turchin.lattice`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from solarflow.simd.compiling import kernel, routine
@@ -11,6 +13,20 @@ from solarflow.simd.compiling import kernel, routine
 _LARGEST = 4.0
 #: Each call divides the error by about e to this power, in the modes that its steps can reach.
 _DAMPING = 4.6
+
+
+class System(NamedTuple):
+    """The equations of the posterior mean, for the data's covariance C and the prior's precision P."""
+
+    inverse: np.ndarray  # (component, component, pixel): (C⁻¹ + diagonal)⁻¹
+    diagonal: np.ndarray  # (component, pixel): that of P
+    stiffness: np.ndarray  # (stencil, component, pixel)
+    force: np.ndarray  # (component, pixel): −P data
+
+    @classmethod
+    def of(cls, *arrays: np.ndarray) -> "System":
+        """In float32."""
+        return cls._make(array.astype(np.float32) for array in arrays)
 
 
 @kernel
@@ -36,20 +52,12 @@ def narrow(covariance: np.ndarray, precision: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def relax(
-    inverse: np.ndarray,
-    diagonal: np.ndarray,
-    stiffness: np.ndarray,
-    force: np.ndarray,
-    width: int,
-    steps: int,
-    shift: np.ndarray,
-) -> None:
-    """Improve `shift`, the mean less the data, by Chebyshev's acceleration of Jacobi's method. All in float32.
+def relax(system: System, width: int, steps: int, shift: np.ndarray) -> None:
+    """Improve the float32 `shift`, the mean less the data, by Chebyshev's acceleration of Jacobi's method.
 
     Unlike conjugate gradients it takes no sums over the map, so a pixel's result depends only on its surroundings.
-    With P the prior's precision, `diagonal` is that of P, `inverse` is (C⁻¹ + diagonal)⁻¹, and `force` is −P data.
     """
+    inverse, diagonal, stiffness, force = system
     tied, pixels = shift.shape
     bends, pull = np.zeros((3, pixels), np.float32), np.zeros((tied, pixels), np.float32)
     velocity = np.zeros((tied, pixels), np.float32)

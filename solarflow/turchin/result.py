@@ -118,4 +118,6 @@ class Result:
         if self.basis is None:
             raise SolarflowError("This result has only coefficients. Pass basis to solve, or use unfold.")
         points = numbers(x, "x")
-        return np.where(self.basis.covers(points)[..., None], self.basis(points), np.nan)
+        nuisance = np.zeros((*points.shape, len(self.coefficients) - len(self.basis)))
+        functions = np.concatenate([self.basis(points), nuisance], axis=-1)
+        return np.where(self.basis.covers(points)[..., None], functions, np.nan)

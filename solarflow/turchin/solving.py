@@ -1,5 +1,6 @@
 """One problem, in matrix or integral form."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.turchin.bases import Basis, basis_for
 from solarflow.turchin.checks import Noise, finite, kernel_matrix, numbers, present_points
+from solarflow.turchin.estimates import closed_form, sampled
 from solarflow.turchin.kernels import discretize
 from solarflow.turchin.likelihoods import Gaussian, Poisson, checked_likelihood
+from solarflow.turchin.many import solve_many
 from solarflow.turchin.penalty import Penalty, penalties
-from solarflow.turchin.posterior import Posterior, checked_alpha
+from solarflow.turchin.posterior import checked_alpha
 from solarflow.turchin.result import Result
 
 
@@ -22,12 +25,13 @@ def solve(
     alpha: Any = "evidence",
     *,
     basis: Basis | None = None,
+    nuisance: Any = None,
     likelihood: Any = None,
     positive: bool | None = None,
     draws: int = 500,
     chains: int = 4,
     seed: int = 0,
-) -> Result:
+) -> Any:
     """Solve f = Kφ + noise, under the prior P(φ) ∝ exp(−α φᵀΩφ / 2).
 
     For Gaussian errors the covariance is (KᵀΣ⁻¹K + αΩ)⁻¹, and the mean is that times KᵀΣ⁻¹f.
@@ -37,7 +41,7 @@ def solve(
     K
         (point, coefficient).
     f
-        The measured values. NaN or a mask marks a missing one.
+        The measured values. NaN or a mask marks a missing one. Several rows of them go to `solve_many`.
     sigma
         Their standard deviations (not variances), as one number or one each; or their covariance matrix.
     omega
@@ -47,6 +51,9 @@ def solve(
         posterior of α. A number, or one for each Ω, gives Tikhonov's solution.
     basis
         The functions that the coefficients multiply, which makes the result a function.
+    nuisance
+        (point, term): further columns of K, such as ones for a constant background. Their coefficients have a
+        flat prior and come last, and are no part of the function.
     likelihood
         ``"poisson"``, ``"student"``, ``"gaussian"``, a `Likelihood` or its function. The posterior is then
         sampled, and α with it unless it is a number.
@@ -54,6 +61,10 @@ def solve(
         Keep every coefficient positive, by sampling. The default for Poisson counts.
     draws, chains, seed
         Of the sampler. Each chain warms up before its `draws`.
+
+    Returns
+    -------
+    Result
 
     Examples
     --------
@@ -64,57 +75,46 @@ def solve(
     >>> bool(abs(result.coefficients - np.sin(3 * x)).max() < 0.15), result.alpha_at_limit
     (True, False)
     """
+    if (f if hasattr(f, "ndim") else numbers(f, "f")).ndim > 1:
+        if positive or any(option is not None for option in (basis, nuisance, likelihood)):
+            raise SolarflowError("basis, nuisance, likelihood and positive take one spectrum at a time.")
+        return _solve_rows(K, f, sigma, omega, alpha)
     K, f = kernel_matrix(K), numbers(f, "f")
     present, parts = present_points(f, len(K)), penalties(omega, K.shape[1])
     alpha = checked_alpha(alpha, len(parts))
     if basis is not None and len(basis) != K.shape[1]:
         raise SolarflowError(f"The basis has {len(basis)} functions, but K has {K.shape[1]} columns.")
+    if nuisance is not None:
+        K, parts = _with_nuisance(K, parts, finite(nuisance, "nuisance"))
     if likelihood is None and not positive:
         return closed_form(K, f, Noise.of(sigma, present), parts, alpha, basis)
-
-    from solarflow.turchin.sampling import Target, sample  # the sampler is slow to import
 
     errors = Gaussian() if likelihood is None else checked_likelihood(likelihood)
     if isinstance(errors, Poisson):
         sigma, positive = errors.rough_errors(f, sigma), positive is not False
     if positive and basis is not None and not basis.nonnegative:
         raise SolarflowError("Positivity needs a basis of positive functions: splines, Bernstein or bins.")
-    draws, chains = whole_number(draws, "draws", 20, 10**6), whole_number(chains, "chains", 2, 64)
-    noise = Noise.of(sigma, present)
-    if noise.root.ndim == 1:
-        design, data, scale = K[noise.used], f[noise.used], noise.root
-    elif isinstance(errors, Gaussian):
-        design, data, scale = noise.whiten(K), noise.whiten(f), np.ones(len(noise.root))
-    else:
-        raise SolarflowError("Only Gaussian errors can have a covariance matrix. Give one sigma for each point.")
-    target = Target(design, data, scale, parts, alpha, errors, bool(positive))
-    found = sample(target, draws, chains, seed)
-    pooled = found.coefficients.reshape(-1, K.shape[1])
-    mean, strength = pooled.mean(axis=0), np.prod(found.alpha ** (1 / len(pooled)), axis=(0, 1))
-    scale = errors.width(data, design @ mean, scale) if isinstance(errors, Poisson) else scale
-    chi2 = float((((data - design @ mean) / scale) ** 2).sum())
-    covariance, limited = np.atleast_2d(np.cov(pooled.T)), _one_or_all(target.at_limit)
-    return Result(mean, covariance, _one_or_all(strength), limited, np.nan, chi2, K @ mean, found.draw, basis, found)
-
-
-def closed_form(
-    K: np.ndarray, f: np.ndarray, noise: Noise, parts: list[Penalty], alpha: Any, basis: Basis | None = None
-) -> Result:
-    """`solve` for Gaussian errors, on checked input."""
-    design, data = noise.whiten(K), noise.whiten(f)
-    posterior = Posterior.of(design, data, parts, alpha)
-    mean, covariance = posterior.moments()
-    return Result(
-        coefficients=mean,
-        covariance=covariance,
-        alpha=_one_or_all(posterior.alpha),
-        alpha_at_limit=_one_or_all(posterior.at_limit),
-        log_evidence=-float(posterior.family.at(posterior.alpha).cost + noise.log_norm) / 2,
-        chi2=float(((data - design @ mean) ** 2).sum()),
-        fitted=K @ mean,
-        _draw=posterior.draw,
-        basis=basis,
+    plan = (
+        whole_number(draws, "draws", 20, 10**6),
+        whole_number(chains, "chains", 2, 64),
+        whole_number(seed, "seed", 0, 2**63),
     )
+    return replace(sampled(K, f, Noise.of(sigma, present), parts, alpha, errors, bool(positive), plan), basis=basis)
+
+
+def _solve_rows(K: Any, f: Any, sigma: Any, omega: Any, alpha: Any) -> Any:
+    if np.shape(sigma) != np.shape(f)[-1:] * 2:
+        return solve_many(K, f, sigma, omega, alpha)
+    if np.shape(f)[-2] == np.shape(f)[-1]:
+        raise SolarflowError("sigma could be a covariance, or the errors of each spectrum. Tell solve_many which.")
+    return solve_many(K, f, None, omega, alpha, covariance=sigma)
+
+
+def _with_nuisance(K: np.ndarray, parts: list[Penalty], columns: np.ndarray) -> tuple[np.ndarray, list[Penalty]]:
+    if columns.ndim not in (1, 2) or len(columns) != len(K):
+        raise SolarflowError(f"nuisance has shape {columns.shape}, but K has {len(K)} rows.")
+    wide = np.column_stack([K, columns])
+    return wide, [Penalty(np.pad(part.root, ((0, 0), (0, wide.shape[1] - K.shape[1])))) for part in parts]
 
 
 def unfold(
@@ -128,7 +128,7 @@ def unfold(
     *,
     width: float | None = None,
     edges: str | None = None,
-    **sampling: Any,
+    **options: Any,
 ) -> Result:
     """Find the function φ in f(y) = ∫ K(x, y) φ(x) dx + noise.
 
@@ -142,7 +142,7 @@ def unfold(
         By default cubic splines with free ends, on even knots across the measured points.
     omega
         The order of the derivative to keep small, a matrix of your own, or a list of either.
-    alpha, **sampling
+    alpha, **options
         As in `solve`.
 
     Examples
@@ -158,9 +158,7 @@ def unfold(
         raise SolarflowError(f"f has shape {np.shape(f)}, but there are {len(points)} points y.")
     basis = basis_for(points) if basis is None else basis
     listed = isinstance(omega, list | tuple) and not any(np.ndim(one) == 1 for one in omega)
-    parts = [basis.penalty(one) if np.isscalar(one) else one for one in (omega if listed else [omega])]
-    return solve(discretize(kernel, basis, points, width, edges), f, sigma, parts, alpha, basis=basis, **sampling)
-
-
-def _one_or_all(values: np.ndarray) -> Any:
-    return values.item() if len(values) == 1 else values
+    parts = [
+        basis.penalty(int(one)) if isinstance(one, int | np.integer) else one for one in (omega if listed else [omega])
+    ]
+    return solve(discretize(kernel, basis, points, width, edges), f, sigma, parts, alpha, basis=basis, **options)

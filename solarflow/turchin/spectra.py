@@ -7,6 +7,7 @@ evidence chooses for each profile the height of the bumps (α), and weighs a few
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from solarflow.errors import SolarflowError
 from solarflow.physics.instrument import Instrument
@@ -42,12 +43,10 @@ class Deconvolver:
     def __call__(self, profiles: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Values and errors of (profile, sample) spectra, whose noise is `scale` times the shape."""
         found = [batch(profiles, scale) for batch in self.batches]
-        evidence = np.array([one.log_evidence for one in found])
-        weights = np.exp(evidence - evidence.max(axis=0))
-        weights = (weights / weights.sum(axis=0))[..., None]
-        mean = sum(weight * one.values for weight, one in zip(weights, found, strict=True))
-        variance = sum(w * (one.errors**2 + (one.values - mean) ** 2) for w, one in zip(weights, found, strict=True))
-        return mean, np.sqrt(variance)
+        weights = softmax([one.log_evidence for one in found], axis=0)[..., None]
+        values, errors = np.array([one.values for one in found]), np.array([one.errors for one in found])
+        mean = (weights * values).sum(axis=0)
+        return mean, np.sqrt((weights * (errors**2 + (values - mean) ** 2)).sum(axis=0))
 
 
 def check_length(instrument: Instrument) -> None:
