@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from scipy.io import readsav
 from scipy.ndimage import gaussian_filter
 
 import solarflow as sf
@@ -51,6 +52,14 @@ def patches(size, seed=0):
 def inverted(truth, noise=NOISE, instrument=HINODE, **options):
     options = {"method": "least-squares", "fixed": PLAIN, **options}
     return sf.invert(observe(truth, instrument, noise), instrument, noise=noise, **options)
+
+
+def iv_map(folder):
+    """The inversion of a real sunspot of which only I and V of one line are kept."""
+    wavelength = readsav(folder / "wavelengthAxis.idl")["lambda"].astype(float)
+    cubes = np.stack([readsav(folder / f"st{name}_rebinned.idl")[f"st{name.lower()}"] for name in "IV"]).astype("f4")
+    obs = xr.DataArray(cubes, {"stokes": ["I", "V"]}, ("stokes", "y", "x", "wavelength"))
+    return sf.invert(obs, sf.Instrument(wavelength, ["6301"], psf_fwhm=0.025), "least-squares", fixed=PLAIN)
 
 
 def transverse(atm):
