@@ -109,6 +109,11 @@ def test_data_without_structure_flag_alpha():
     close(result(BLUR.x), np.ones(100), 1e-8)  # also at the edges, where the kernel leaves the window
 
 
+def test_data_that_contradict_their_errors_flag_alpha():
+    f = BLUR.measure() + 5 * (np.arange(50) == 30)
+    assert turchin.solve(BLUR.K, f, BLUR.sigma, BLUR.omega).alpha_at_limit
+
+
 def test_averaging_matches_a_plain_sum_over_alpha():
     f, alphas = BLUR.measure(), np.geomspace(1e-4, 10, 300)
     means, covariances, evidence = zip(*(textbook(BLUR.K, f, BLUR.sigma, a * BLUR.omega) for a in alphas), strict=True)

@@ -67,6 +67,12 @@ def test_counts_give_a_positive_function_near_the_truth():
     assert ((low - 2 < 40 * BLUR.truth(BLUR.x)) & (40 * BLUR.truth(BLUR.x) < high + 2)).mean() > 0.85
 
 
+def test_heavy_tails_shrug_off_outliers():
+    f = BLUR.measure() + 5 * np.isin(np.arange(50), [10, 30])
+    result = turchin.solve(K, f, BLUR.sigma, OMEGA, basis=BASIS, likelihood="student", chains=2, draws=200)
+    assert (result(BLUR.x) - BLUR.truth(BLUR.x)).std() < 0.3
+
+
 def test_short_chains_say_that_they_have_not_converged(caplog):
     result = turchin.solve(K, BLUR.measure(), BLUR.sigma, OMEGA, positive=True, draws=20, chains=2)
     assert not result.chains.converged

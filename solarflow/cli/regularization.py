@@ -129,6 +129,6 @@ def _print_summary(result: "Result", points: int) -> None:
     strengths = ", ".join(f"{value:.6g}" for value in np.atleast_1d(result.alpha))
     console.print(f"alpha = {strengths}; chi2 = {result.chi2:.2f} for {points} points")
     if np.any(result.alpha_at_limit):
-        console.print("alpha is at its limit: the data show no more structure than the prior allows for free.")
+        console.print("alpha is at its limit: the data show no structure, or they contradict the kernel and errors.")
     if chains := result.chains:
         console.print(f"R-hat = {chains.r_hat:.3f}; effective sample size = {chains.effective_sample_size:.0f}")

@@ -11,7 +11,8 @@ from solarflow.turchin.penalty import Penalty, require_constrained
 
 #: α is at its limit where the prior outweighs the data by this factor in every penalised mode.
 LIMIT = 1e6
-_UNSEEN = 1e-14
+#: Gains below the first are rounding errors, and those below the second have few correct digits.
+_UNSEEN, _DOUBTFUL = 1e-14, 1e-11
 
 
 class Filtered(NamedTuple):
@@ -67,8 +68,9 @@ class Modes:
         return np.exp(evidence.best_log_alpha(self.gamma, power, costs, self.grid))
 
     def at_limit(self, alpha: np.ndarray) -> np.ndarray:
-        """Whether the search for α ended at its limit."""
-        return alpha > np.exp(self.grid[-1] - 1e-3)
+        """Whether α is endless, or so small that the solution rests on the rounding errors of K."""
+        lowest = self.gamma[self.gain[: self.seen] < _DOUBTFUL].max(initial=0)
+        return (alpha > np.exp(self.grid[-1] - 1e-3)) | (alpha < lowest)
 
     def costs(self, data: np.ndarray, log_alpha: np.ndarray) -> np.ndarray:
         """−2 ln Z of one spectrum, but for a constant."""

@@ -52,7 +52,8 @@ class Result:
         The prior's strength, or an array with one for each Ω. If averaged over, its geometric mean.
     alpha_at_limit
         True where the evidence has no maximum at a finite α. The data then show nothing that Ω
-        penalises, and the errors leave no room for what they are too weak to show.
+        penalises, and the errors leave no room for what they are too weak to show. Also true where α is
+        nearly zero because nothing smooth explains the data: suspect outliers, the errors or the kernel.
     log_evidence
         ln P(f | α), with a flat prior of unit density on the null space of Ω. NaN if sampled.
     chi2, fitted

@@ -156,5 +156,7 @@ def sample(target: Target, draws: int, chains: int, seed: int) -> Chains:
         divergences=int(np.sum(statistics["diverging"])),
     )
     if not found.converged:
-        log.warning("The chains have not converged, so do not trust the result: %s. Ask for more draws.", found)
+        log.warning(
+            "The chains have not converged, so do not trust the result: %s. Take more draws, or fix alpha.", found
+        )
     return found
