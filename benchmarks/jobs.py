@@ -1,7 +1,9 @@
-"""The command line on large inputs, and start-up: python -m benchmarks.jobs [frames in the largest cube]"""
+"""Store-to-store jobs, the scheduler's cost and start-up: python -m benchmarks.jobs [--small]
+
+The full size needs 40 GB of temporary disk.
+"""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -9,73 +11,96 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import dask.array as da
 import psutil
-from solarflow.jobs.writing import write_store
+import xarray as xr
 
 import solarflow as sf
 from benchmarks.timing import header, machine, rate, row
-from solarflow.jobs.cluster import connect
+from solarflow.io.layout import map_attributes
+from solarflow.jobs.tiling import retile
 from solarflow.operations.simulate import simulate_sunspot
 
 import slits
 
-SIDE, WORKERS = 1024, 2
+WORKERS, TIMES = 2, 10
 ONE_PIXEL = "import sys, solarflow as sf; sf.invert(sf.open_stokes(sys.argv[1]).isel(x=0, y=0)).compute()"
 
 
 def watch(*arguments, **environment):
-    """Run Python: seconds, the largest resident memory of any child process in MB, and what it printed."""
-    started, peak = time.perf_counter(), 0
+    """Run Python: seconds, and the largest resident memory of it and of any child process, in MB."""
+    started, own, child = time.perf_counter(), 0, 0
     command = [sys.executable, *map(str, arguments)]
-    process = psutil.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | environment
-    )
-    while True:
-        # Seldom, as looking takes time from the workers; their memory is steady from tile to tile.
-        with suppress(psutil.TimeoutExpired):
-            process.wait(0.5)
-            break
-        with suppress(psutil.NoSuchProcess):
-            peak = max([peak, *(child.memory_info().rss for child in process.children())])
-    printed = process.stdout.read()
-    if process.returncode:
-        sys.exit(printed)
-    return time.perf_counter() - started, peak / 1e6, printed
+    with tempfile.TemporaryFile("w+") as printed:
+        process = psutil.Popen(command, stdout=printed, stderr=printed, env=os.environ | environment)
+        while True:
+            # Seldom, as looking takes time from the workers; their memory is steady from tile to tile.
+            with suppress(psutil.TimeoutExpired):
+                failed = process.wait(0.5)
+                break
+            with suppress(psutil.NoSuchProcess):
+                own = max(own, process.memory_info().rss)
+                child = max([child, *(one.memory_info().rss for one in process.children())])
+        if failed:
+            printed.seek(0)
+            sys.exit(printed.read())
+    return time.perf_counter() - started, own / 1e6, child / 1e6
 
 
-def job(title, source, folder, pixels, alone):
-    options = ("-o", folder / "maps.zarr", "--overwrite", "--workers", WORKERS)
-    seconds, peak, printed = watch("-m", "solarflow", "invert", source, *options)
-    speed = float(re.search(r"([\d,]+) pixels/s", printed)[1].replace(",", ""))
-    row(title, f"{pixels:,}", f"{seconds:.1f}", f"{speed:,.0f}", f"{speed / (WORKERS * alone):.0%}", f"{peak:.0f}")
+def size_of(store):
+    return sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
 
 
-def main(folder, repeats):
-    print(machine())
-    with connect(None, WORKERS) as client:
-        write_store(simulate_sunspot(SIDE)[0], folder / "cube.zarr", client)
-        cube = sf.open_stokes(folder / "cube.zarr")
-        series = cube.assign(profiles=cube.profiles.expand_dims(time=repeats).chunk(time=1))
-        write_store(series, folder / "series.zarr", client)
-    for x in range(0, SIDE, 16):
-        for column, profiles in enumerate(cube.profiles.isel(x=slice(x, x + 16)).transpose("x", "stokes", ...).values):
-            slits.write(folder / "files", 30000 * profiles, x + column, shift=1)
+def in_memory_rate(cube):
+    """Of one core, on an eighth of the columns."""
     sample = cube.isel(x=slice(None, None, 8)).compute()
-    alone, _ = rate(lambda: sf.invert(sample), SIDE * SIDE // 8)
-    print(f"One core, in memory: {alone:,.0f} px/s")
+    return rate(lambda: sf.invert(sample), sample.sizes["y"] * sample.sizes["x"])[0]
 
-    header(
-        "`solarflow invert` from",
-        "Pixels",
-        "Whole command, s",
-        "Job, px/s",
-        "Of two cores in memory",
-        "Peak per worker, MB",
-    )
-    job("a store", folder / "cube.zarr", folder, SIDE**2, alone)
-    job(f"{SIDE} Level-1 files", folder / "files", folder, SIDE**2, alone)
-    job("a store", folder / "series.zarr", folder, repeats * SIDE**2, alone)
 
+def job(title, source, alone):
+    maps = source.with_name("maps.zarr")
+    seconds, driver, worker = watch("-m", "solarflow", "invert", source, "-o", maps, "--overwrite", "--workers", WORKERS)
+    report = sf.jobs.status(maps)
+    share, sizes = report.rate / (WORKERS * alone), (f"{size_of(store) / report.done:.0f}" for store in (source, maps))
+    row(title, f"{report.done:,}", f"{seconds:.1f}", f"{report.rate:,.0f}", f"{share:.0%}", f"{worker:.0f}", f"{driver:.0f}", *sizes)
+
+
+def stores(folder, title, simulated, copies=1):
+    """Rows for a cube of `copies` × `copies` simulated scans, and for one `TIMES` as large."""
+    scan, usual, large = (folder / name for name in ("scan.zarr", "usual.zarr", "large.zarr"))
+    with sf.jobs.connect(None, WORKERS):
+        sf.jobs.write(simulated, scan, overwrite=True)
+        cube = sf.open_stokes(scan)
+        alone = in_memory_rate(cube)
+        profiles = cube.profiles.variable
+        tiled = (profiles.dims, da.tile(profiles.data, (copies, copies, 1, 1)), profiles.attrs)
+        mosaic = cube.drop_dims(["y", "x"]).assign(profiles=tiled)
+        sf.jobs.write(retile(mosaic), usual, overwrite=True)
+        cube = sf.open_stokes(usual)
+        sf.jobs.write(cube.assign(profiles=cube.profiles.expand_dims(time=TIMES).chunk(time=1)), large, overwrite=True)
+    job(f"{title} ({alone:,.0f} px/s in memory)", usual, alone)
+    job(f"{TIMES} times as much", large, alone)
+    return cube, alone
+
+
+def scheduler_cost(folder, tiles):
+    """CPU time for each tile of a job with an inversion's variables and no arithmetic, from two sizes of job."""
+
+    def cpu_seconds(count):
+        values = da.ones((8, 8 * count), dtype="f4", chunks=8)
+        maps = xr.Dataset({name: (("y", "x"), values + n) for n, name in enumerate(map_attributes("1"))})
+        scheduler, driver = client.run_on_scheduler(time.thread_time), time.thread_time()
+        sf.jobs.write(maps.drop_vars("status"), folder / "empty.zarr", overwrite=True)
+        return time.thread_time() - driver, client.run_on_scheduler(time.thread_time) - scheduler
+
+    with sf.jobs.connect(None, WORKERS) as client:
+        _, few, many = cpu_seconds(1), cpu_seconds(tiles // 10), cpu_seconds(tiles)
+    header("CPU time for each tile", "ms")
+    for title, less, more in zip(("Driver", "Scheduler"), few, many, strict=True):
+        row(title, f"{1e3 * (more - less) / (tiles - tiles // 10):.1f}")
+
+
+def start_up(folder):
     header("From a cold process", "Seconds")
     slit, fresh = next((folder / "files").iterdir()), {"NUMBA_CACHE_DIR": str(folder / "numba")}
     for title, arguments, environment in [
@@ -89,6 +114,22 @@ def main(folder, repeats):
         row(title, f"{watch(*arguments, **environment)[0]:.1f}")
 
 
+def main(folder, side):
+    print(machine())
+    header(
+        *("`solarflow invert` of", "Pixels", "Whole command, s", "Job, px/s", "Of two cores in memory"),
+        *("Peak per worker, MB", "Driver and scheduler, MB", "Bytes/px in", "Bytes/px out"),
+    )
+    cube, alone = stores(folder, "Hinode", simulate_sunspot(side)[0])
+    for x in range(0, side, 16):
+        for column, profiles in enumerate(cube.profiles.isel(x=slice(x, x + 16)).transpose("x", "stokes", ...).values):
+            slits.write(folder / "files", 30000 * profiles, x + column, shift=1)
+    job(f"Hinode, {side} Level-1 files", folder / "files", alone)
+    stores(folder, "HMI's six points", simulate_sunspot(side, instrument=sf.Instrument.named("hmi"))[0], copies=4)
+    scheduler_cost(folder, 2 * side)
+    start_up(folder)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 10)
+        main(Path(scratch), 64 if "--small" in sys.argv else 1024)

@@ -37,10 +37,21 @@ make_cube() {
     python -c "
 import solarflow as sf
 from solarflow.operations.simulate import simulate_sunspot
-with sf.jobs.connect(workers=2):
-    scan = simulate_sunspot(64)[0].compute()
+with sf.jobs.connect(workers=1):
+    scan = simulate_sunspot(32)[0].compute()
     sf.jobs.write(scan.assign(profiles=scan.profiles.chunk().expand_dims(time=$1).chunk(time=1)), 'cube.zarr')
     sf.jobs.invert('cube.zarr', 'expected.zarr')"
+}
+
+# Has workers started from now on take SECONDS longer over each tile, so that a small cube outlasts the trial's events.
+slow_tiles() {
+    cat >slow_tiles.py <<PYTHON
+import time
+from solarflow.jobs.tile import TileTask
+compute = TileTask._compute
+TileTask._compute = lambda *arguments: time.sleep($1) or compute(*arguments)
+PYTHON
+    export DASK_DISTRIBUTED__WORKER__PRELOAD="['$scratch/slow_tiles.py']"
 }
 
 check_same_bits() {

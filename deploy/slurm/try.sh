@@ -3,11 +3,13 @@
 # Needs: apt-get install slurmctld slurmd slurm-client munge iproute2
 source "$(dirname "$0")/../trials.sh"
 node=solarflow-slurm-$$
-make_cube "${1:-400}"
+make_cube 100
+slow_tiles 4
 add_machine "$node"
 # SLURM resolves no name, not even localhost, on a machine whose only address is 127.0.0.1.
 ip -n "$node" address add 127.0.0.2/8 dev lo
-on_node() { ip netns exec "$node" "$@"; }
+# Not "ip netns exec", which would hide the cgroups that slurmd looks for.
+on_node() { nsenter --net="/run/netns/$node" "$@"; }
 
 export SLURM_CONF=$scratch/slurm.conf SOLARFLOW_DEPLOY=$deploy
 mkdir state spool

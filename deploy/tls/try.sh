@@ -2,7 +2,8 @@
 # Three machines, as network namespaces: a head and two workers, one of which is cut off in mid-job.
 source "$(dirname "$0")/../trials.sh"
 head=solarflow-head-$$ address=tls://10.0.0.1:8786
-make_cube 80
+make_cube 40
+slow_tiles 1
 "$deploy/tls/certificates.sh" tls
 "$deploy/tls/certificates.sh" stranger
 export SOLARFLOW_TLS=$scratch/tls DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=20s
