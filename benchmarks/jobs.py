@@ -4,7 +4,6 @@ The full size needs 40 GB of temporary disk.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -59,10 +58,21 @@ def in_memory_rate(cube):
 
 def job(title, source, alone):
     maps = source.with_name("maps.zarr")
-    seconds, driver, worker = watch("-m", "solarflow", "invert", source, "-o", maps, "--overwrite", "--workers", WORKERS)
+    seconds, driver, worker = watch(
+        "-m", "solarflow", "invert", source, "-o", maps, "--overwrite", "--workers", WORKERS
+    )
     report = sf.jobs.status(maps)
     share, sizes = report.rate / (WORKERS * alone), (f"{size_of(store) / report.done:.0f}" for store in (source, maps))
-    row(title, f"{report.done:,}", f"{seconds:.1f}", f"{report.rate:,.0f}", f"{share:.0%}", f"{worker:.0f}", f"{driver:.0f}", *sizes)
+    row(
+        title,
+        f"{report.done:,}",
+        f"{seconds:.1f}",
+        f"{report.rate:,.0f}",
+        f"{share:.0%}",
+        f"{worker:.0f}",
+        f"{driver:.0f}",
+        *sizes,
+    )
 
 
 def stores(folder, title, simulated, copies=1):

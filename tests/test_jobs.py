@@ -169,6 +169,15 @@ def test_a_full_disk_stops_the_job_and_loses_nothing(store, tmp_path, monkeypatc
     assert_whole(store)
 
 
+def test_a_job_killed_after_its_last_write_is_finished_by_a_rerun(store, tmp_path):
+    sf.jobs.write(maps(tmp_path, 1), store)
+    word = store / "solarflow_job/runs/1.json"
+    word.write_text(json.dumps(json.loads(word.read_text()) | {"state": "running", "time": 0}))
+    assert sf.jobs.status(store).state == "interrupted"
+    sf.jobs.write(maps(tmp_path, 1), store)
+    assert (sf.jobs.status(store).state, computed(tmp_path)) == ("finished", [0])
+
+
 def test_a_store_of_a_later_job_format_is_refused(store, tmp_path):
     sf.jobs.write(maps(tmp_path, 1), store)
     (store / "solarflow_job/plan.json").write_text(json.dumps({"format": 99}))

@@ -10,6 +10,7 @@ import solarflow as sf
 from solarflow import Status
 from solarflow.nn import registry
 
+import archives
 import slits
 
 pytestmark = pytest.mark.usefixtures("threads")
@@ -100,6 +101,20 @@ def test_a_series_grows_and_each_frame_is_as_if_alone(scans, tmp_path):
         sf.jobs.invert(scans, store, series=True, weights=[1, 1, 1, 2])
     with pytest.raises(FileExistsError, match="is a series"):
         sf.jobs.invert(scans[0], store)
+
+
+def test_a_folder_of_hmi_records_grows(tmp_path):
+    folder, store = tmp_path / "hmi", tmp_path / "series.zarr"
+    folder.mkdir()
+    archives.hmi(folder)
+    alone = sf.invert(sf.open_stokes(folder)).compute()
+    first = sf.jobs.invert(folder, store, series=True).done
+    archives.hmi(folder, minute=12, receding=-1500.0)
+    report = sf.jobs.invert(folder, store, series=True)
+    assert (report.resumed, report.done) == (first, 2 * first)
+    series = sf.open_maps(store).compute()
+    np.testing.assert_array_equal(series.los_velocity[0], alone.los_velocity)
+    assert abs((series.los_velocity[1] - alone.los_velocity).median()) < 0.1  # the observer's differs by 4.3 km/s
 
 
 def test_a_bad_frame_is_reported_and_filled_in_later(scans, tmp_path):

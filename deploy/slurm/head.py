@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from dask_jobqueue import SLURMCluster
 from distributed import Security
 
 POLL_SECONDS = 10
+MAX_FRUITLESS = 5
 LOOPBACK_HTTP = "127.0.0.1:0"  # Dask's HTTP routes have no TLS
 
 
@@ -53,13 +55,26 @@ def start(options: argparse.Namespace) -> SLURMCluster:
     return cluster
 
 
-def forget_ended_jobs(cluster: SLURMCluster) -> None:
-    """Dask goes on counting on the workers of a job that has ended, and so would never replace them."""
+def forget_ended_jobs(cluster: SLURMCluster) -> int:
+    """Count them. Dask goes on relying on the workers of a job that has ended, and so would never replace them."""
     jobs = {name: job.job_id for name, job in list(cluster.workers.items())}
     queue = subprocess.run(["squeue", "-h", "-o%i", "-u", getpass.getuser()], capture_output=True, text=True)
-    if queue.returncode == 0:
-        ended = {name for name, number in jobs.items() if number and number not in queue.stdout.split()}
-        cluster.sync(cluster.scale_down, ended | (set(cluster.worker_spec) - set(cluster.workers)))
+    if queue.returncode:  # a busy controller; ask again later
+        return 0
+    ended = {name for name, number in jobs.items() if number and number not in queue.stdout.split()}
+    cluster.sync(cluster.scale_down, ended | (set(cluster.worker_spec) - set(cluster.workers)))
+    return len(ended)
+
+
+def supervise(cluster: SLURMCluster, driver: subprocess.Popen | None, options: argparse.Namespace) -> None:
+    fruitless = 0
+    while driver is None or driver.poll() is None:
+        time.sleep(POLL_SECONDS)
+        fruitless += forget_ended_jobs(cluster)
+        if cluster.observed:
+            fruitless = 0
+        elif fruitless >= options.jobs + MAX_FRUITLESS:
+            sys.exit(f"{fruitless} worker jobs in a row ended without working. See their logs in {options.folder}.")
 
 
 def main() -> int:
@@ -71,14 +86,13 @@ def main() -> int:
         command = [sys.executable, "-m", "solarflow", *options.command, "--scheduler", cluster.scheduler_address]
         driver = subprocess.Popen(command) if options.command else None
         try:
-            while driver is None or driver.poll() is None:
-                time.sleep(POLL_SECONDS)
-                forget_ended_jobs(cluster)
-        except KeyboardInterrupt:
-            if driver is None:
-                return 0
-            driver.terminate()
-        return driver.wait()
+            with suppress(KeyboardInterrupt):
+                supervise(cluster, driver, options)
+        finally:
+            if driver:
+                driver.terminate()
+                driver.wait()
+        return driver.returncode if driver else 0
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 export DASK_DISTRIBUTED__COMM__TLS__CA_FILE=$SOLARFLOW_TLS/ca.pem
 export DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT=$SOLARFLOW_TLS/scheduler.pem
 export DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT=$SOLARFLOW_TLS/worker.pem
+export DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY=$SOLARFLOW_TLS/worker.pem # dask-jobqueue wants it named
 export DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT=$SOLARFLOW_TLS/client.pem
 # A silent worker's tiles go to others after this long. Dask's default is five minutes.
 export DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=${DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL:-60s}

@@ -11,6 +11,7 @@ from solarflow.cli.options import assignments, numbers
 from solarflow.cli.output import console
 from solarflow.cli.running import run_job, run_work
 from solarflow.errors import OutputExistsError
+from solarflow.jobs.nursery import prepare_workers
 
 commands = typer.Typer()
 
@@ -49,6 +50,8 @@ def invert(
     detach: options.Detach = False,
 ) -> None:
     """Invert Stokes profiles into a Zarr store of maps."""
+    if not scheduler and not detach:
+        prepare_workers()
     from solarflow.jobs.recipes import inversion
     from solarflow.jobs.submitting import plan
 

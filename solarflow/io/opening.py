@@ -51,6 +51,16 @@ def open_stokes(source: Source | Iterable[Source], instrument: Source | Instrume
     return written if instrument is None else _described_again(written, setup, path)
 
 
+def find_frames(source: Source) -> list[list[AnyPath]]:
+    """The inputs of each observation that `source` holds: HMI's files by their record, any others all together."""
+    paths = find_inputs(source)
+    if not is_store(paths[0]) and leading_bytes(paths[0]).startswith(FITS_MAGIC):
+        _, keywords = read_image(paths[0])
+        if hmi.recognises(keywords):
+            return hmi.files_by_record(paths) or [paths]
+    return [paths]
+
+
 def _read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     signature = b"" if is_store(paths[0]) else leading_bytes(paths[0])
     if signature.startswith(b"#ASDF"):

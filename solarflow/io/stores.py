@@ -17,6 +17,7 @@ from zarr.storage import FsspecStore, MemoryStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
 from solarflow.io.chunks import CODEC
+from solarflow.io.frames import ATTRIBUTES
 from solarflow.io.layout import check_version, fill_value
 from solarflow.io.locations import JOB_FOLDER, METADATA, UNFINISHED, Location, children, locate, read_json, stamps
 
@@ -50,7 +51,7 @@ def open_store(path: Location) -> xr.Dataset:
     check_version(dataset.attrs, str(path))
     # Named after the files, so that neither a scheduler nor a resumed job takes new values for old ones.
     # A series has too many to list, and its metadata is rewritten whenever it changes.
-    token = tokenize(str(path), content_stamps(path / METADATA if "frame" in dataset.coords else path))
+    token = tokenize(str(path), content_stamps(path / METADATA if ATTRIBUTES in dataset.coords else path))
     lazy = {
         name: variable.variable.chunk(variable.encoding["preferred_chunks"], name=f"stored-{name}-{token}")
         for name, variable in dataset.data_vars.items()

@@ -11,14 +11,13 @@ from distributed import Client, LocalCluster, Security, rpc
 from distributed.utils import silence_logging_cmgr
 
 from solarflow.errors import SolarflowError
+from solarflow.jobs.nursery import ALLOCATOR, start_method
 
 CONNECT_SECONDS = 10
 MAX_WORKERS = 1024
 _LOOPBACK = "127.0.0.1"
 _EMBEDDED_CONFIG = {
-    # Dask makes glibc return freed memory at once, and each tile then faults its buffers in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 * 2**20,
+    **{f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in ALLOCATOR.items()},
     # It samples for a dashboard that is not there.
     "distributed.worker.profile.enabled": False,
 }
@@ -47,7 +46,7 @@ def connect(
     # Whoever reaches a scheduler can run code on it, so nothing listens beyond loopback. The
     # scheduler serves HTTP even without a dashboard, on every interface unless told otherwise.
     with (
-        dask.config.set(_EMBEDDED_CONFIG),
+        dask.config.set({**_EMBEDDED_CONFIG, "distributed.worker.multiprocessing-method": start_method()}),
         LocalCluster(
             n_workers=workers or max(min(CPU_COUNT, useful), 1),
             threads_per_worker=1,

@@ -6,10 +6,12 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
 from distributed import Client, Future
+from distributed.comm import CommClosedError
 
 from solarflow.errors import SolarflowError
 from solarflow.jobs.job import Frame, Job
@@ -25,8 +27,9 @@ MAX_FAILURES_IN_A_ROW = 500
 #: One computing, one being written and two waiting hide the round trip to the driver,
 #: and show an adaptive cluster that there is more.
 _IN_FLIGHT_PER_THREAD = 4
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS, _RESULT_SECONDS = 1.0, 5.0
 _RESUME = "The same command resumes the job."
+_GONE = f"The scheduler went away, or dropped the job's tasks. {_RESUME}"
 
 
 @dataclass(eq=False)
@@ -76,9 +79,14 @@ class Driver:
                 if not self.flying and not self.retries:
                     break
                 self._collect()
+        except Exception as error:
+            if isinstance(error, CommClosedError) or self.client.status != "running":
+                raise JobError(_GONE) from error
+            raise
         finally:
             if self.flying and self.client.status == "running":
-                self.client.cancel(list(self.flying))
+                with suppress(OSError):
+                    self.client.cancel(list(self.flying))
         self._report()
         self._check_whole()
         self.ledger.finish(self.run)
@@ -144,13 +152,18 @@ class Driver:
         for future in futures:
             tile = self.flying.pop(future)
             if future.status == "cancelled":
-                raise JobError(f"The scheduler went away, or dropped the job's tasks. {_RESUME}")
-            # The tile's record, not its result, which may have left with its worker.
-            if counts := self.ledger.read_tile(tile.owner.frame.name, tile.index):
-                self.failures_in_a_row = 0
-                self._count(tile.owner, counts)
-            else:
-                self._fail(tile, future.exception() if future.status == "error" else None)
+                raise JobError(_GONE)
+            if future.status == "error":
+                self._fail(tile, future.exception())
+                continue
+            try:
+                counts = future.result(timeout=_RESULT_SECONDS)
+            except Exception as error:  # the result has left with its worker, but the record is in the store
+                if not (counts := self.ledger.read_tile(tile.owner.frame.name, tile.index)):
+                    self._fail(tile, error)
+                    continue
+            self.failures_in_a_row = 0
+            self._count(tile.owner, counts)
         self._report()
 
     def _count(self, owner: _Open, counts: dict[str, int]) -> None:
@@ -159,8 +172,8 @@ class Driver:
         if owner.counts["pixels"] == owner.tiling.pixels:
             self.ledger.close_frame(self.run, owner.frame.name, owner.counts)
 
-    def _fail(self, tile: _Tile, error: BaseException | None) -> None:
-        cause = describe(error) if error else "Its worker wrote it where the driver cannot see it."
+    def _fail(self, tile: _Tile, error: BaseException) -> None:
+        cause = describe(error)
         if isinstance(error, UnfitWorkerError):
             raise error
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

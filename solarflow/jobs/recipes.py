@@ -16,7 +16,7 @@ from solarflow.errors import SolarflowError
 from solarflow.io.description import read_setup
 from solarflow.io.layout import instrument_of
 from solarflow.io.locations import METADATA, Location, Place, read_json
-from solarflow.io.opening import find_inputs, open_stokes
+from solarflow.io.opening import find_frames, find_inputs, open_stokes
 from solarflow.io.setup import Setup
 from solarflow.io.stores import check_apart
 from solarflow.jobs import fingerprints
@@ -103,8 +103,8 @@ def of_scan(recipe: Recipe, sources: Iterable[Place], output: Location, overwrit
 
 
 def of_series(recipe: Recipe, sources: Sequence[Place], output: Location, overwrite: bool) -> StoreWork:
-    """Work that makes each source a frame. A frame is known by the name of its first file."""
-    groups = [find_inputs(source) for source in sources]
+    """Work that makes each source, or each HMI record in it, a frame: known by the name of its first file."""
+    groups = [inputs for source in sources for inputs in find_frames(source)]
     _check_names([inputs[0].name for inputs in groups], "frames begin with a file")
     check_apart(output, (path for inputs in groups for path in inputs))
     frames = tuple(

@@ -1,4 +1,4 @@
-"""What a worker does: compute one tile, write its chunks, and record it with a few counts."""
+"""What a worker does: compute one tile, write its chunks, record it, and return a few counts."""
 
 import json
 import pickle
@@ -36,13 +36,14 @@ class TileTask:
     record: Location
     pixels: int
 
-    def __call__(self, shared_keys: bytes, *shared: Any) -> None:
+    def __call__(self, shared_keys: bytes, *shared: Any) -> dict[str, int]:
         requirements = self.destination.requirements
         requirements.enforce()
         files, counts = self._compute(dict(zip(pickle.loads(shared_keys), shared, strict=True)))
         secede()  # the next tile computes while this one waits for the disk or the network
         publish(files, requirements.staging)
         publish({self.record: json.dumps(counts).encode()}, requirements.staging)
+        return counts
 
     def _compute(self, known: dict[Key, Any]) -> tuple[dict[Location, bytes], dict[str, int]]:
         destination = self.destination

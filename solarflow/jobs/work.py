@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from solarflow.jobs.driver import Driver
 from solarflow.jobs.job import Job
 from solarflow.jobs.ledger import Ledger
 from solarflow.jobs.preflight import Requirements, UnfitWorkerError
-from solarflow.jobs.runs import JobError, OnProgress, Report, Run, check_free, claim, describe
+from solarflow.jobs.runs import Heartbeat, JobError, OnProgress, Report, Run, check_free, claim, describe
 from solarflow.jobs.watching import sidecar
 
 #: Enough for one scan's tiles to fill the gap while another is opened or finishes.
@@ -57,15 +57,23 @@ class StoreWork:
         job, folder = self.job, self.output / JOB_FOLDER
         check_free(folder, self.output)
         if (ledger := Ledger(job)).complete:
-            counts = ledger.counts
-            pixels = counts.pop("pixels")
-            return Report("finished", done=pixels, total=pixels, resumed=pixels, flags=dict(counts))
+            return self._nothing_to_do(ledger, setting)
         with _started(folder, self.output, "pixels", job.frames[-1].inputs[:1], setting, self.tiles) as (run, client):
             ledger = Ledger(job)  # again, as another run may have come between
             run.begin()
             ledger.reopen(run)
             Driver(job, ledger, run, client).drive(setting.on_start)
         return run.report
+
+    def _nothing_to_do(self, ledger: Ledger, setting: Setting) -> Report:
+        counts = ledger.counts
+        pixels = counts.pop("pixels")
+        report = Report("finished", done=pixels, total=pixels, resumed=pixels, flags=dict(counts))
+        if (last := Heartbeat.latest(ledger.folder)) and last.report.state != "finished":  # killed at the very end
+            with claim(ledger.folder, self.output, "pixels", setting.on_progress) as run:
+                run.begin()
+                run.report = replace(report, state="running")
+        return report
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def simulate_sunspot(
     data = da.map_blocks(
         _observe_tile,
         lazy.rechunk((*tile, -1))[..., None, :],
-        dask.delayed((instrument, model, noise), traverse=False),
+        dask.delayed((instrument, model, noise), traverse=False, pure=True),
         seed,
         chunks=(*da.core.normalize_chunks(tile, (size, size)), 4, samples),
         meta=np.empty((0,) * 4, np.float32),

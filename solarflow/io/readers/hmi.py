@@ -64,6 +64,11 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     )
 
 
+def files_by_record(paths: Sequence[AnyPath]) -> list[list[AnyPath]]:
+    """The files of each time, in order."""
+    return [sorted((image.path for image in one.images.values()), key=str) for one in read_records(paths, _SEGMENTS)]
+
+
 def _frame(record: Record) -> Frame:
     frame, text = record.frame(), record.keywords.text("QUALITY")
     quality = int(text, 16) if text.lower().startswith("0x") else int(record.keywords.number("QUALITY", 0))
