@@ -39,7 +39,7 @@ def watch(*arguments, **environment):
                 break
             with suppress(psutil.NoSuchProcess):
                 own = max(own, process.memory_info().rss)
-                child = max([child, *(one.memory_info().rss for one in process.children())])
+                child = max([child, *(one.memory_info().rss for one in process.children(recursive=True))])
         if failed:
             printed.seek(0)
             sys.exit(printed.read())

@@ -48,8 +48,9 @@ slow_tiles() {
     cat >slow_tiles.py <<PYTHON
 import time
 from solarflow.jobs.tile import TileTask
-compute = TileTask._compute
-TileTask._compute = lambda *arguments: time.sleep($1) or compute(*arguments)
+def dask_setup(worker):
+    compute = TileTask._compute
+    TileTask._compute = lambda *arguments: time.sleep($1) or compute(*arguments)
 PYTHON
     export DASK_DISTRIBUTED__WORKER__PRELOAD="['$scratch/slow_tiles.py']"
 }

@@ -3,7 +3,7 @@
 # Needs: apt-get install slurmctld slurmd slurm-client munge iproute2
 source "$(dirname "$0")/../trials.sh"
 node=solarflow-slurm-$$
-make_cube 100
+make_cube 80
 slow_tiles 4
 add_machine "$node"
 # SLURM resolves no name, not even localhost, on a machine whose only address is 127.0.0.1.

@@ -120,7 +120,8 @@ def tile_graphs(tiling: Tiling, indices: Iterable[Index], client: Client) -> Ite
     """
     arrays = [tiling.dataset.variables[name].data for name in tiling.names]
     whole = HighLevelGraph.merge(*(array.dask for array in arrays))
-    remaining, held = iter(indices), {}
+    remaining = iter(indices)
+    held: dict[Key, Future] = {}
     while window := list(islice(remaining, _WINDOW)):
         outputs: list[list[Key]] = [
             [(array.name, *block) for array, block in zip(arrays, tiling.blocks(index), strict=True)]
