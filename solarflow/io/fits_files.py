@@ -4,8 +4,8 @@ import math
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 
 from solarflow.errors import SolarflowError
+from solarflow.io.rice import RiceImage
 from solarflow.io.sources import GZIP_MAGIC, MAX_COMPRESSION, AnyPath, RawArray, leading_bytes, reading, stamp
 
 BLOCK = 2880
@@ -23,15 +24,18 @@ _WARNINGS_LOCK = threading.RLock()
 
 
 @contextmanager
-def open_fits(path: AnyPath) -> Iterator[Any]:
-    """The file's HDUs. Whatever goes wrong while they are read becomes an error that names the file."""
+def open_fits(path: AnyPath, decompress: bool = False) -> Iterator[Any]:
+    """The file's HDUs. Whatever goes wrong while they are read becomes an error that names the file.
+
+    Unless it is to `decompress` them, compressed images stay tables, which open several times faster.
+    """
     # Archives' files bend the standard, and truncation is raised as an error here.
     with (
         reading(path, "a FITS file", fits.VerifyError, RuntimeError),
         _WARNINGS_LOCK,
         warnings.catch_warnings(action="ignore", category=AstropyWarning),
         path.open("rb") as file,
-        fits.open(file, do_not_scale_image_data=True) as hdus,
+        fits.open(file, do_not_scale_image_data=True, disable_image_compression=not decompress) as hdus,
     ):
         yield hdus
 
@@ -68,7 +72,7 @@ class Image:
     path: AnyPath
     index: int
     shape: tuple[int, ...]
-    raw: RawArray | None  # None if it is tile-compressed
+    stored: RawArray | RiceImage | None  # None if only astropy can read it
     scale: float
     zero: float
     blank: int | None
@@ -77,37 +81,41 @@ class Image:
     def of(cls, path: AnyPath, hdus: Any, index: int) -> "Image":
         """Check that the file holds all that the HDU's header claims."""
         hdu = hdus[index]
-        header, shape, place = hdu.header, tuple(map(int, hdu.shape)), hdu.fileinfo()
+        header, shape, place = hdu.header, _shape(hdu), hdu.fileinfo()
         if not shape or min(shape) < 1:
             raise SolarflowError(f"{path} has no image in HDU {index}: its shape is {shape}.")
-        gzipped, raw = leading_bytes(path).startswith(GZIP_MAGIC), None
-        if isinstance(hdu, fits.CompImageHDU):
-            RawArray(path, place["datLoc"], np.dtype("u1"), (place["datSpan"] - BLOCK + 1,), gzipped).check()
-            if math.prod(shape) > MAX_COMPRESSION * stamp(path)[1] or math.prod(hdu.tile_shape) > _MAX_TILE_VALUES:
-                raise SolarflowError(f"{path} is damaged: it cannot hold an image of shape {shape}.")
-        else:
-            raw = RawArray(path, place["datLoc"], np.dtype(_DTYPES[header["BITPIX"]]), shape, gzipped)
-            raw.check()
-        blank = header.get("BLANK") if header["BITPIX"] > 0 else None
-        return cls(path, index, shape, raw, float(header.get("BSCALE", 1)), float(header.get("BZERO", 0)), blank)
-
-    @classmethod
-    def first(cls, path: AnyPath, hdus: Any) -> "Image":
-        """The file's first image."""
-        for index, hdu in enumerate(hdus):
-            if hdu.is_image and hdu.shape:
-                return cls.of(path, hdus, index)
-        raise SolarflowError(f"{path} holds no image: it is truncated, or a table.")
+        bitpix = header.get("ZBITPIX", header["BITPIX"])
+        data = RawArray(path, place["datLoc"], np.dtype(_DTYPES[header["BITPIX"]]), shape, _is_gzipped(path))
+        if compressed := isinstance(hdu, fits.BinTableHDU):
+            data = replace(data, shape=(hdu.size,))
+            tile = math.prod(header.get(f"ZTILE{axis + 1}", 1) for axis in range(len(shape)))
+            if math.prod(shape) > MAX_COMPRESSION * stamp(path)[1] or tile > _MAX_TILE_VALUES:
+                raise SolarflowError(f"{path} is truncated or damaged: it cannot hold an image of shape {shape}.")
+        data.check()
+        stored = RiceImage.of(data, header, shape) if compressed else data
+        blank = header.get("BLANK", header.get("ZBLANK")) if bitpix > 0 else None
+        return cls(path, index, shape, stored, float(header.get("BSCALE", 1)), float(header.get("BZERO", 0)), blank)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.pieces([key])[0]
 
-    def pieces(self, keys: list[Any], dtype: Any = np.float32, hdus: Any = None) -> list[np.ndarray]:
-        """Several parts of the image. A compressed one is slow to open, so is opened once, unless `hdus` are open."""
-        if self.raw is not None:
-            return [self._scaled(self.raw[key], dtype) for key in keys]
-        with open_fits(self.path) if hdus is None else nullcontext(hdus) as opened:
-            return [self._scaled(opened[self.index].section[key], dtype) for key in keys]
+    def pieces(self, keys: list[Any], dtype: Any = np.float32) -> list[np.ndarray]:
+        """Several parts of the image. If astropy has to decompress them, it opens the file once for all."""
+        stored = [self._direct(key) for key in keys]
+        if any(piece is None for piece in stored):
+            with open_fits(self.path, decompress=True) as hdus:
+                stored = [hdus[self.index].section[key] for key in keys]
+        return [self._scaled(np.asarray(piece), dtype) for piece in stored]
+
+    def _direct(self, key: Any) -> np.ndarray | None:
+        if isinstance(self.stored, RawArray):
+            return self.stored[key]
+        if self.stored is None or not isinstance(key, tuple) or len(key) != len(self.shape):
+            return None
+        rows, columns = (range(length)[part] for length, part in zip(self.shape[-2:], key[-2:], strict=True))
+        if any(key[:-2]) or not all(isinstance(part, range) and part and part.step == 1 for part in (rows, columns)):
+            return None
+        return self.stored.window(rows, columns)
 
     def _scaled(self, stored: np.ndarray, dtype: Any) -> np.ndarray:
         # In double precision: BZERO can be 2³¹.
@@ -120,15 +128,29 @@ class Image:
 def read_image(path: AnyPath) -> tuple[Image, Keywords]:
     """The file's first image, without reading its values."""
     with open_fits(path) as hdus:
-        image = Image.first(path, hdus)
-        return image, Keywords(path, hdus[image.index].header, hdus[0].header)
+        for index, hdu in enumerate(hdus):
+            if _shape(hdu):
+                return Image.of(path, hdus, index), Keywords(path, hdu.header, hdus[0].header)
+    raise SolarflowError(f"{path} holds no image: it is truncated, or a table.")
 
 
 def named_images(path: AnyPath) -> dict[str, tuple[Image, Keywords]]:
-    """Every image of a file, by its name in lower case or else its number."""
+    """Every image of a file, by its name in lower case or, without one of its own, its number."""
+    found = {}
     with open_fits(path) as hdus:
-        return {
-            hdu.name.lower() or str(index): (Image.of(path, hdus, index), Keywords(path, hdu.header, hdus[0].header))
-            for index, hdu in enumerate(hdus)
-            if hdu.is_image and hdu.shape
-        }
+        for index, hdu in enumerate(hdus):
+            if _shape(hdu):
+                name = hdu.name.lower() if hdu.name and hdu.name.lower() not in found else str(index)
+                found[name] = Image.of(path, hdus, index), Keywords(path, hdu.header, hdus[0].header)
+    return found
+
+
+def _shape(hdu: Any) -> tuple[int, ...]:
+    """That of the HDU's image, compressed or not. A table has none."""
+    if isinstance(hdu, fits.PrimaryHDU | fits.ImageHDU):
+        return tuple(hdu.shape)
+    return tuple(int(hdu.header[f"ZNAXIS{axis}"]) for axis in range(hdu.header.get("ZNAXIS", 0), 0, -1))
+
+
+def _is_gzipped(path: AnyPath) -> bool:
+    return leading_bytes(path).startswith(GZIP_MAGIC)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.fits_files import BLOCK, Image, open_fits
+from solarflow.io.fits_files import BLOCK, read_image
 from solarflow.io.observation import Reference
 from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.readers.slits import Slits
@@ -120,11 +120,10 @@ def _read_column(files: list[AnyPath], rows: slice, sizes: dict[str, int], sampl
     wanted = {"y": rows, "wavelength": slice(samples.min(), samples.max() + 1)}
     shape, planes = tuple(sizes.values()), []
     for file in files:
-        with open_fits(file) as hdus:
-            image = Image.first(file, hdus)
-            if image.shape not in (shape, (1, *shape)):
-                raise SolarflowError(f"{file} has shape {image.shape}, where its dataset has {shape}.")
-            (plane,) = image.pieces([(0,) * (len(image.shape) - 2) + tuple(map(wanted.get, sizes))], hdus=hdus)
+        image, _ = read_image(file)
+        if image.shape not in (shape, (1, *shape)):
+            raise SolarflowError(f"{file} has shape {image.shape}, where its dataset has {shape}.")
+        plane = image[(0,) * (len(image.shape) - 2) + tuple(map(wanted.get, sizes))]
         planes.append((plane if next(iter(sizes)) == "y" else plane.T)[:, samples - samples.min()])
     return np.stack(planes, axis=1)
 
