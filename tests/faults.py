@@ -92,3 +92,9 @@ def kill(parent):
         for member in [parent, *parent.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+
+
+def alive(member):
+    with suppress(psutil.NoSuchProcess):
+        return member.status() != psutil.STATUS_ZOMBIE
+    return False

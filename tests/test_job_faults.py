@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+import xarray as xr
 from distributed import Client, LocalCluster, get_client
 
 import solarflow as sf
 from solarflow.jobs import preflight
 
 import faults
+import slits
 from faults import assert_whole, computed, maps, until
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -46,6 +48,27 @@ def test_whole_jobs_killed_at_random_moments(cluster, tmp_path):
     sf.jobs.write(maps(tmp_path, 120, 0.02), tmp_path / "undisturbed.zarr", scheduler=address)
     assert contents(store) == contents(tmp_path / "undisturbed.zarr")
     assert_whole(store, 120)
+
+
+def test_the_command_survives_its_worker_and_leaves_none_behind(tmp_path):
+    for index in range(2):
+        slits.write(tmp_path / "scan", slits.counts(20, seed=index), index)
+    store = tmp_path / "maps.zarr"
+    command = (sys.executable, "-m", "solarflow", "invert", tmp_path / "scan", "-o", store, "--workers", 1)
+
+    def workers(job):
+        return set(job.children(recursive=True)) - set(job.children())
+
+    with faults.process(*command) as job:
+        until((store / "zarr.json").exists)
+        orphans = job.children(recursive=True)
+        job.kill()
+        until(lambda: not any(faults.alive(process) for process in orphans))
+    with faults.process(*command, "--overwrite") as job:
+        until(lambda: (store / "solarflow_job/runs/2.json").exists() and not list(store.glob("*/runs/1.*")))
+        workers(job).pop().kill()
+        assert job.wait(90) == 0
+    xr.testing.assert_identical(xr.open_zarr(store).compute(), sf.invert(sf.open_stokes(tmp_path / "scan")).compute())
 
 
 def test_workers_that_come_late_are_killed_and_retire(tmp_path):

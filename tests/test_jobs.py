@@ -58,16 +58,22 @@ def test_any_shape_chunks_and_type_read_back(tmp_path_factory, axes, dtype):
 
 def test_what_tiles_share_is_computed_once_and_the_graph_stays_small(store, tmp_path, threads, monkeypatch):
     monkeypatch.setattr(tiling, "_WINDOW", 16)
-    flux = maps(tmp_path, 60).flux.data
+    flux = maps(tmp_path, 65).flux.data
     smooth = flux.map_overlap(lambda a: np.roll(a, 1, 1), depth={1: 1}, boundary="nearest", meta=flux._meta)
     scale = da.from_delayed(dask.delayed(faults._tile)(tmp_path, 0, 0, (0, 99)), (5, 2), np.float32).max()
     dataset, sizes = xr.Dataset({"smooth": (("y", "x"), smooth * scale)}), []
     sf.jobs.write(dataset, store, on_progress=lambda *_: sizes.append(len(threads.cluster.scheduler.tasks)))
     begun = computed(tmp_path)
     assert begun.count(99) == 1
-    assert len(begun) <= 61 + 2 * 4  # the neighbours across the edges of four windows
+    assert len(begun) <= 66 + 2 * 4  # the neighbours across the windows' four edges
     assert max(sizes) < 80  # of over 600 in the whole graph
     xr.testing.assert_identical(xr.open_zarr(store).compute(), dataset.compute())
+
+
+def test_a_persisted_dataset(store, tmp_path):
+    sf.jobs.write(maps(tmp_path, 3).persist(), store)
+    assert computed(tmp_path) == [0, 1, 2]
+    assert_whole(store, 3)
 
 
 def test_a_failing_tile_is_retried_then_reported_and_alone_left_to_do(store, tmp_path):
@@ -167,6 +173,25 @@ def test_a_full_disk_stops_the_job_and_loses_nothing(store, tmp_path, monkeypatc
             sf.jobs.write(maps(tmp_path), store)
     assert sf.jobs.write(maps(tmp_path), store).resumed > 0
     assert_whole(store)
+
+
+@pytest.mark.parametrize("room", [0, 2, 5])
+def test_a_disk_that_fills_up_while_the_store_is_being_made(store, tmp_path, monkeypatch, room):
+    left = iter(range(room))
+
+    def fill_up(files, staging):
+        for path, data in files.items():
+            if next(left, None) is None:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            publish({path: data}, staging)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "publish", fill_up)
+        with pytest.raises(OSError, match="No space"):
+            sf.jobs.write(maps(tmp_path, 2), store)
+    assert sf.jobs.status(store).state == "failed"
+    sf.jobs.write(maps(tmp_path, 2), store)
+    assert_whole(store, 2)
 
 
 def test_a_job_killed_after_its_last_write_is_finished_by_a_rerun(store, tmp_path):

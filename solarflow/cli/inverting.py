@@ -85,6 +85,8 @@ def convert(
     detach: options.Detach = False,
 ) -> None:
     """Write a scan, with its calibration, as a Zarr store of profiles."""
+    if not scheduler and not detach:
+        prepare_workers()
     from solarflow.jobs.recipes import CONVERSION
     from solarflow.jobs.submitting import plan
 
@@ -102,6 +104,8 @@ def demo(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate a sunspot scan, invert it, and compare the maps with the truth."""
+    if not scheduler:
+        prepare_workers()
     import xarray as xr
 
     from solarflow.io.locations import locate

@@ -172,7 +172,7 @@ class Ledger:
             if key.endswith(f"/{METADATA}") or key.split("/")[0] in axes
         }
         # As a group, the job's folder is something that Zarr's readers pass over in silence.
-        run.write({**files, self.folder / METADATA: _json({"zarr_format": 3, "node_type": "group", "attributes": {}})})
+        run.write({self.folder / METADATA: _json({"zarr_format": 3, "node_type": "group", "attributes": {}}), **files})
         run.write({self.store / METADATA: _json(root)})
         self.plan = {"format": FORMAT_VERSION, "series": self.job.series, "settings": self.job.settings, **plan}
         self._write_plan(run, root)

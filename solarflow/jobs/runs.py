@@ -162,11 +162,12 @@ class Run:
                 self.write({self._file: self._word()})
 
     def _close(self) -> None:
-        try:
-            if self.begun:
-                self.write({self._file: self._word()})
-        except OSError:  # no room even for that; the file must not go on saying "running"
-            self.begun = not (self.staging / GATE).exists()
+        with suppress(OSError):
+            if self.begun and (self.staging / GATE).exists():
+                try:
+                    self.write({self._file: self._word()})
+                except OSError:  # a full disk has no room for a second copy
+                    self._file.write_bytes(self._word())
         with suppress(OSError):
             remove(self.staging)
             remove(self._file.with_suffix(".cancel"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -129,7 +129,9 @@ def tile_graphs(tiling: Tiling, indices: Iterable[Index], client: Client) -> Ite
         ]
         wanted = [key for keys in outputs for key in keys]
         graph, dependencies = cull(dict(whole.cull(set(wanted))), wanted)
-        parts = _split(graph, dependencies, outputs)
+        persisted = {key: task for key, task in graph.items() if isinstance(task, Future)}
+        held |= persisted
+        parts = _split(graph, dependencies | {key: [] for key in persisted}, outputs, held)
         users = Counter(key for _, shared in parts for key in shared)
         for index, keys, (private, shared) in zip(window, outputs, parts, strict=True):
             if new := [key for key in shared if key not in held]:
@@ -142,7 +144,7 @@ def tile_graphs(tiling: Tiling, indices: Iterable[Index], client: Client) -> Ite
 
 
 def _split(
-    graph: dict[Key, Any], dependencies: dict[Key, list[Key]], outputs: Sequence[list[Key]]
+    graph: dict[Key, Any], dependencies: dict[Key, list[Key]], outputs: Sequence[list[Key]], held: Container[Key]
 ) -> list[tuple[set[Key], set[Key]]]:
     """For each tile, the keys that it computes itself, and those that it takes from the cluster.
 
@@ -155,7 +157,7 @@ def _split(
             users[key].add(tile)
     parts: list[tuple[set[Key], set[Key]]] = [(set(), set()) for _ in outputs]
     for key in reversed(toposort(graph, dependencies)):
-        private = len(users[key]) == 1 and not isinstance(graph[key], Future)
+        private = len(users[key]) == 1 and key not in held
         for tile in users[key]:
             parts[tile][0 if private else 1].add(key)
         for dependency in dependencies[key] if private else ():
