@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.variables import NAMES
+from solarflow.variables import CORRELATIONS, NAMES
 
 from synthetic import HINODE, NOISE, PLAIN, atmospheres, miss, observe
 
@@ -119,7 +119,7 @@ def test_the_input_is_left_untouched(obs):
 
 
 def test_results_describe_themselves(expected, tmp_path):
-    assert set(expected.data_vars) == {*NAMES, *(f"{name}_error" for name in NAMES), "chi2", "status"}
+    assert set(expected.data_vars) == {*NAMES, *(f"{name}_error" for name in NAMES), *CORRELATIONS, "chi2", "status"}
     assert all("long_name" in variable.attrs for variable in expected.data_vars.values())
     assert (expected.field_strength.units, expected.los_velocity_error.units) == ("G", "km/s")
     assert expected.status.flag_meanings.split()[expected.status.flag_masks.index(4)] == "weak_signal"

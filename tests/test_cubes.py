@@ -157,7 +157,7 @@ def test_a_bare_array_in_vacuum_is_known_by_its_mark():
         (COUNTS[:, :, [0, 3]], ON_GRID + 'axes = "y x stokes wavelength"', 'stokes = "IV"'),
         (COUNTS[..., 1:], ON_GRID + 'axes = "y x stokes wavelength"', "has 69 wavelengths"),
         (COUNTS, f"wavelength = {VACUUM.tolist()}\nlines = [6302]", "medium"),
-        (COUNTS, f"wavelength = {(GRID / 10).tolist()}", "none of the named lines.*unit"),
+        (COUNTS, f"wavelength = {(GRID / 10).tolist()}", "none of the lines.*unit"),
         (np.array([[{}]]), ON_GRID, "pickled"),
         (COUNTS.astype(complex), ON_GRID, "real numbers"),
     ],

@@ -43,6 +43,15 @@ def export(data: xr.Dataset, path: Place, variables: Sequence[str] | None = None
     -----
     A FITS file has an extension for each map at each time, which ``sunpy.map.Map`` opens as a list. A single map
     is written as the primary HDU.
+
+    Examples
+    --------
+    >>> import solarflow as sf
+    >>> atm = xr.Dataset({"field_strength": (("y", "x"), [[1500.0, 20.0]], {"units": "G"})})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sf.export(atm, f"{folder}/maps.fits")
+    ...     fits.getval(f"{folder}/maps.fits", "BUNIT")
+    'G'
     """
     target = locate(path)
     if (kind := _FORMATS.get(target.suffix.lower())) is None:

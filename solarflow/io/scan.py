@@ -59,7 +59,8 @@ def observation_of(scan: Scan, setup: Setup) -> xr.Dataset:
     data = lazy_array(scan.read, (*scan.shape, *spectral), scan.tile or row_tiles(scan.shape, spectral[1]), name)
     counts = xr.DataArray(data, {"y": np.arange(rows), "x": np.arange(columns)}, (*MAP_DIMS, *SPECTRAL_DIMS))
     counts = counts.assign_coords(scan.coords)
-    pointing, sizes = frame_metadata([setup.placed(frame, rows, counts["x"].values) for frame in scan.frames])
+    frames = [setup.placed(frame, rows, counts["x"].values, series=times > 1) for frame in scan.frames]
+    pointing, sizes = frame_metadata(frames)
     counts = counts.assign_coords({name: value for name, value in pointing.items() if name not in scan.coords})
     if scan.velocity_offset is not None:
         described = {"units": "km/s", "long_name": "redshift that is not the Sun's, removed from los_velocity"}

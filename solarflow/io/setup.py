@@ -76,10 +76,11 @@ class Setup:
             raise SolarflowError(f"{source}: {error}") from error
         return instrument, samples
 
-    def placed(self, frame: Frame, rows: int, columns: np.ndarray) -> Frame:
+    def placed(self, frame: Frame, rows: int, columns: np.ndarray, series: bool) -> Frame:
         """The frame with the pointing that the description gives: north is up, and the Earth observes."""
         if self.date is not None and frame.time is None:
-            frame = frame._replace(time=self.date, observer=frame.observer or Observer.earth(self.date))
+            observer = frame.observer or Observer.earth(self.date)
+            frame = frame._replace(time=None if series else self.date, observer=observer)  # one date is no time axis
         if self.center is None:
             return frame
         if frame.grid is None and self.pixel_size is None:
@@ -109,8 +110,8 @@ def default_lines(wavelength: np.ndarray) -> list[Line]:
         if lines := lines_among(wavelength, _lines(group)):
             return lines
     raise SolarflowError(
-        f"The wavelengths, {wavelength.min():.3f} to {wavelength.max():.3f} Å in air, hold none of the named lines. "
-        "In a description (--instrument), give the lines, or the unit or medium if those are wrong."
+        f"The wavelengths, {wavelength.min():.3f} to {wavelength.max():.3f} Å in air, hold none of the lines that "
+        "have names. In a description (--instrument), give the lines, or the unit or medium if those are wrong."
     )
 
 

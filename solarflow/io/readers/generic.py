@@ -55,13 +55,8 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     if not set(stokes) >= set(wanted := instrument.stokes):
         instrument = replace(instrument, stokes=[label for label in wanted if label in stokes])
 
-    frame = Frame()
-    if cube.keywords and {"x", "y"} <= set(axes):
-        spatial = len(axes) - axes.index("x"), len(axes) - axes.index("y")
-        frame = read_frame(cube.keywords, spatial)
-        frame = frame if cube.keywords.text(f"CTYPE{spatial[0]}").startswith("HPL") else frame._replace(grid=None)
-    frames = [frame] if sizes["time"] == 1 else [frame._replace(time=None)] * sizes["time"]
-    placed = frame.grid is not None or setup.center is not None  # the pointing then counts pixels
+    frames = _frames(cube, axes, sizes["time"])
+    placed = frames[0].grid is not None or setup.center is not None  # the pointing then counts pixels
     direction = cube.attrs.get("positive_q")
     return Scan(
         read=Cubes([cube.array], paths, axes, np.array([stokes.index(s) for s in instrument.stokes]), samples),
@@ -169,6 +164,15 @@ def _medium(wavelength: np.ndarray) -> str:
     if in_air == in_vacuum:
         raise SolarflowError(f'WAVE may mean air or vacuum. Set medium = "air" or "vacuum" {_ADVICE}.')
     return "air" if in_air > in_vacuum else "vacuum"
+
+
+def _frames(cube: Stored, axes: tuple[str, ...], count: int) -> list[Frame]:
+    frame = Frame()
+    if cube.keywords and {"x", "y"} <= set(axes):
+        spatial = len(axes) - axes.index("x"), len(axes) - axes.index("y")
+        frame = read_frame(cube.keywords, spatial)
+        frame = frame if cube.keywords.text(f"CTYPE{spatial[0]}").startswith("HPL") else frame._replace(grid=None)
+    return [frame] if count == 1 else [frame._replace(time=None)] * count
 
 
 def _coordinates(labels: Mapping[Any, Stored]) -> dict[Hashable, Any]:
