@@ -32,13 +32,13 @@ await() {
 
 tiles_written() { [ "$(find "$1/solarflow_job/tiles" -type f | wc -l)" -ge "$2" ]; }
 
-# cube.zarr, of FRAMES copies of a simulated scan, and its undisturbed inversion, expected.zarr.
+# cube.zarr, of FRAMES copies of a simulated scan that fills a tile, and its undisturbed inversion, expected.zarr.
 make_cube() {
     python -c "
 import solarflow as sf
 from solarflow.operations.simulate import simulate_sunspot
 with sf.jobs.connect(workers=1):
-    scan = simulate_sunspot(32)[0].compute()
+    scan = simulate_sunspot(64)[0].compute()
     sf.jobs.write(scan.assign(profiles=scan.profiles.chunk().expand_dims(time=$1).chunk(time=1)), 'cube.zarr')
     sf.jobs.invert('cube.zarr', 'expected.zarr')"
 }
