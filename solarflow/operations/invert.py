@@ -146,21 +146,29 @@ def invert(
         ready if start is None else ready.from_start, operands, arrays[0].ndim - 2, RECORD, (), "invert"
     )
 
-    attributes = layout.map_attributes(observation.given.attrs.get("units", "1"))
-    if method == "network":  # only a fit gives these
-        absent = [name for name in attributes if name.endswith("_correlation")] + ["chi2"] * (not chi2)
-        attributes = {name: attrs for name, attrs in attributes.items() if name not in absent}
-    if not problem.used[1:3].any() and "azimuth" not in held:
-        attributes["azimuth"]["comment"] = "unconstrained: Stokes Q and U were not used"
-    maps = {name: (arrays[0].dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()}
-    if observation.velocity_offset is not None:
-        dims, fitted, attrs = maps["los_velocity"]
-        maps["los_velocity"] = dims, fitted - observation.velocity_offset, attrs
+    maps = _maps(records, observation, inverter)
     coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
     result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))
     for name in maps:
         result[name].encoding["fill_value"] = layout.fill_value(name)
     return result
+
+
+def _maps(records: Any, observation: Observation, inverter: Inverter) -> dict[str, Any]:
+    problem = inverter.problem
+    attributes = layout.map_attributes(observation.given.attrs.get("units", "1"))
+    if not inverter.refine:  # only a fit gives these
+        absent = [name for name in attributes if name.endswith("_correlation")] + ["chi2"] * (not inverter.chi2)
+        attributes = {name: attrs for name, attrs in attributes.items() if name not in absent}
+    if not problem.used[1:3].any() and "azimuth" not in problem.fixed:
+        attributes["azimuth"]["comment"] = "unconstrained: Stokes Q and U were not used"
+    maps = {
+        name: (observation.profiles.dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()
+    }
+    if observation.velocity_offset is not None:
+        dims, fitted, attrs = maps["los_velocity"]
+        maps["los_velocity"] = dims, fitted - observation.velocity_offset, attrs
+    return maps
 
 
 def _start(start: xr.Dataset, observation: Observation, method: str) -> Any:
