@@ -184,10 +184,10 @@ class Ledger:
             run.write({self.store / name / METADATA: _json(metadata) for name, metadata in arrays.items()})
             run.write({self.store / METADATA: _json(root)})
         self.plan["frames"] = list(self.slots)
-        run.write({self.folder / "plan.json": _json(self.plan)})
+        run.write({self.folder / "plan.json": _json(self.plan, sort=True)})
 
     def _keep(self, run: Run, name: str, record: FrameRecord) -> None:
-        run.write({self._record_path(self.slots[name]): _json(asdict(record))})
+        run.write({self._record_path(self.slots[name]): _json(asdict(record), sort=True)})
         self.records[name] = record
 
     def _record_path(self, slot: int) -> Location:
@@ -198,5 +198,5 @@ class Ledger:
         return self.folder / "tiles" / fingerprints.digest([name, record.stamp, record.fingerprint])
 
 
-def _json(document: Any) -> bytes:
-    return json.dumps(document, indent=1).encode()
+def _json(document: Any, sort: bool = False) -> bytes:
+    return json.dumps(document, indent=1, sort_keys=sort).encode()
