@@ -39,6 +39,7 @@ def files(store):
     return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # it is the cluster's threads that do
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     st.lists(st.tuples(st.integers(1, 7), st.integers(2, 5)), max_size=3),

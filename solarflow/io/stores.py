@@ -1,7 +1,7 @@
 """Zarr stores: opening them, laying them out, and telling which may be replaced."""
 
 import io
-import warnings
+import json
 from collections.abc import Collection, Hashable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from upath import UPath
-from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore, MemoryStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
@@ -81,11 +80,15 @@ def store_objects(dataset: xr.Dataset, tiled: Collection[Hashable]) -> dict[str,
         if variable.dtype.kind == "f" or name == "status":
             encoding.setdefault(name, {})["fill_value"] = fill_value(name)
     objects: dict[str, Any] = {}
-    with warnings.catch_warnings():
-        # Without consolidated metadata it is xarray.open_zarr that warns, at every reading.
-        warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
-        template.to_zarr(MemoryStore(objects), encoding=encoding, compute=False, zarr_format=3, safe_chunks=False)
-    return {key: buffer.to_bytes() for key, buffer in objects.items()}
+    template.to_zarr(
+        MemoryStore(objects), encoding=encoding, compute=False, zarr_format=3, safe_chunks=False, consolidated=False
+    )
+    files = {key: buffer.to_bytes() for key, buffer in objects.items()}
+    # xarray.open_zarr warns without consolidated metadata, and Zarr warns when it writes any.
+    arrays = {name: json.loads(files[f"{name}/{METADATA}"]) for name in sorted(map(str, dataset.variables))}
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": arrays}
+    files[METADATA] = json.dumps({**json.loads(files[METADATA]), "consolidated_metadata": consolidated}).encode()
+    return files
 
 
 def check_apart(output: Location, inputs: Iterable[Location]) -> None:
