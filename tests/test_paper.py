@@ -86,7 +86,7 @@ def test_every_strategy_is_saved_runs_lazily_and_starts_a_fit(experiment, strate
 
 
 def test_a_two_stage_training_resumes_in_either_stage_and_is_not_cached(tmp_path, cache, monkeypatch):
-    def interrupt(epoch, loss):
+    def interrupt(epoch, epochs, loss):
         if epoch % 2:
             raise KeyboardInterrupt
 

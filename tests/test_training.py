@@ -30,7 +30,7 @@ def tiny_model():
 
 
 def stop_after(last):
-    def on_epoch(epoch, loss):
+    def on_epoch(epoch, epochs, loss):
         if epoch == last:
             raise KeyboardInterrupt
 
@@ -73,7 +73,7 @@ def test_workers_make_the_same_network_as_a_thread_though_one_is_lost(tiny_model
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
 
-        def kill_a_worker(epoch, loss):
+        def kill_a_worker(epoch, epochs, loss):
             if epoch == 1:
                 cluster.workers[0].process.process._process.kill()
 
@@ -93,8 +93,8 @@ def test_an_interrupted_training_resumes_to_the_same_bits(tiny_model, tmp_path, 
         sf.train(SIX_POINTS, seed=5, **options)
     with pytest.raises(sf.SolarflowError, match="holds a checkpoint"):
         sf.load_model(options["checkpoint"])
-    assert sf.train(SIX_POINTS, **options, on_epoch=lambda epoch, loss: seen.append(epoch)).hash == tiny_model.hash
-    assert seen == [3, 4]
+    assert sf.train(SIX_POINTS, **options, on_epoch=lambda *state: seen.append(state[:2])).hash == tiny_model.hash
+    assert seen == [(3, 4), (4, 4)]
     assert not options["checkpoint"].exists()
 
 

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 import solarflow as sf
-from solarflow.cli import analysis, formats, inverting, networks, regularization, watching
+from solarflow.cli import analysis, formats, inverting, judging, networks, regularization, watching
 from solarflow.cli.output import console, errors
 from solarflow.errors import SolarflowError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for module in (inverting, formats, networks, regularization, analysis, watching):
+for module in (inverting, formats, networks, judging, regularization, analysis, watching):
     app.add_typer(module.commands)
 
 

@@ -1,14 +1,112 @@
-"""The commands that train and judge networks."""
+"""The command that trains networks."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import solarflow as sf
+from solarflow.cli import options
+from solarflow.cli.options import assignments, numbers
+from solarflow.cli.output import console
+from solarflow.cli.running import run_function
+from solarflow.errors import SolarflowError
+
 if TYPE_CHECKING:
-    pass
+    import xarray as xr
 
 commands = typer.Typer()
-Folder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")]
-Observed = Annotated[list[str] | None, typer.Argument(metavar="[INPUT...]", help="Default: a simulated sunspot.")]
-Epochs = Annotated[int | None, typer.Option(help="The most batches to learn from. More give a better network.")]
+
+
+@commands.command()
+def train(
+    like: Annotated[
+        list[str] | None, typer.Option(metavar="INPUT", help="An observation to train for. Repeatable.")
+    ] = None,
+    instrument: options.Instrument = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A model file to write, besides the cache's.")
+    ] = None,
+    strategy: Annotated[str, typer.Option(help="projected, direct, autoassociative or regularized.")] = "projected",
+    fixed: options.Fixed = None,
+    weights: options.Weights = None,
+    prior: Annotated[str | None, typer.Option(metavar="MAPS", help="Draw atmospheres like these results.")] = None,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Tune the network that fits, or a new one, to the --like observation.")
+    ] = False,
+    epochs: Annotated[int | None, typer.Option(help="More give a better network. Default: under 3 minutes.")] = None,
+    width: Annotated[int | None, typer.Option(help="Units in each layer.")] = None,
+    depth: Annotated[int | None, typer.Option(help="Blocks of a projected network.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="At its peak.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(help="The file to resume from. Default: in the cache.")] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    scheduler: options.Scheduler = None,
+    workers: Annotated[int | None, typer.Option(help="Worker processes that make batches. Default: a thread.")] = None,
+    overwrite: options.Overwrite = False,
+    detach: options.Detach = False,
+) -> None:
+    """Train a network, and keep it where invert finds it. The same command resumes an interrupted training."""
+    from solarflow.nn.model import check_destination
+
+    if not like and (adapt or not instrument):
+        raise SolarflowError("Give --like OBSERVATION" + (" to adapt to." if adapt else " or --instrument NAME|FILE."))
+    if output is None and (detach or adapt or strategy != "projected"):
+        raise SolarflowError("Name the model file with -o. Detaching, adapting and the paper's strategies need one.")
+    settings = {
+        "strategy": strategy,
+        "fixed": assignments(fixed, "--fixed"),
+        "weights": numbers(weights, "--weights"),
+        "prior": sf.build_prior(sf.open_maps(prior)) if prior else None,
+        "epochs": epochs,
+        "width": width,
+        "depth": depth,
+        "learning_rate": learning_rate,
+    }
+    shared = {"seed": seed, "device": device, "checkpoint": checkpoint and checkpoint.absolute()}
+    subject = sf.open_stokes(like, instrument) if like else sf.load_instrument(instrument)
+    destination = output and check_destination(output, overwrite).absolute()
+    training = _Training(subject, settings, shared, adapt, destination, overwrite)
+    if detach and destination:
+        run_function("Training", training, destination, "epochs", scheduler, workers, detach)
+        return
+    with optional_cluster(scheduler, workers):
+        model = training(lambda done, total: None)
+    console.print(f"Wrote {output}: {model}" if output else f"Trained {model}")
+
+
+def optional_cluster(scheduler: str | None, workers: int | None) -> AbstractContextManager[Any]:
+    """A client, if one is asked for. On two cores a thread feeds a training as fast as workers do."""
+    from solarflow.jobs.cluster import connect
+
+    return connect(scheduler, workers) if scheduler or workers is not None else nullcontext()
+
+
+@dataclass(frozen=True)
+class _Training:
+    """All that the command does after parsing, in a form that can be sent to another process."""
+
+    subject: "xr.Dataset | sf.Instrument"
+    settings: dict[str, Any]
+    shared: dict[str, Any]
+    adapt: bool
+    output: Path | None
+    overwrite: bool
+
+    def __call__(self, progress: Callable[[int, int], None]) -> "sf.Model":
+        from solarflow.operations.train import existing_model
+
+        subject: Any = self.subject
+        shared = {**self.shared, "on_epoch": lambda epoch, epochs, loss: progress(epoch, epochs)}
+        tailored = {name for name, value in self.settings.items() if value not in (None, "projected")}
+        reusable = self.adapt and tailored <= {"fixed", "weights"}
+        model = existing_model(subject, self.settings["fixed"], self.settings["weights"]) if reusable else None
+        model = model or sf.train(subject, **self.settings, **shared)
+        if self.adapt:
+            model = sf.adapt(model, subject, **shared)
+        if self.output:
+            model.save(self.output, self.overwrite)
+        return model

@@ -21,31 +21,25 @@ def training_options(strategy: str, problem: Problem, **given: Any) -> dict[str,
         raise SolarflowError(f"Unknown strategy {strategy!r}. The strategies are {', '.join(STRATEGIES)}.")
     if strategy != "projected" and given["depth"] is not None:
         raise SolarflowError("The paper's perceptrons always have four layers. Leave out depth.")
-    options = _defaults(strategy, problem) | {name: value for name, value in given.items() if value is not None}
+    defaults = _defaults(strategy, problem)
+    options = defaults | {name: value for name, value in given.items() if value is not None}
     for name, most in _LIMITS.items():
         if options[name] is not None:
             options[name] = whole_number(options[name], name, 1, most)
     options["learning_rate"] = to_number(options["learning_rate"], "1", "learning_rate")
     if options["learning_rate"] <= 0:
         raise SolarflowError(f"learning_rate must be positive; got {options['learning_rate']:g}.")
+    if strategy == "projected":  # where batches are dear there are fewer, and more is learnt from each
+        steps = _EPOCHS * STEPS // max(options["epochs"], defaults["epochs"])
+        options["steps"] = min(max(steps, STEPS), 6 * STEPS)
     return options
 
 
 def _defaults(strategy: str, problem: Problem) -> dict[str, Any]:
-    """Where batches are dear there are fewer, and more is learnt from each.
-
-    Their cost is estimated and never timed, so that a seed gives the same network on a busy machine.
-    """
+    """The cost of a batch is estimated and never timed, so that a seed gives the same network on a busy machine."""
     instrument = problem.instrument
     seconds = 0.2 + 0.005 * len(instrument.wavelength) + 0.003 * len(instrument.response.grid)
     affordable = max(int(_SECONDS / (seconds * (1.4 if problem.two_components else 1))), _LEAST_EPOCHS)
     if strategy != "projected":
         return {"epochs": min(affordable, _PAPER_EPOCHS), "width": None, "depth": None, "learning_rate": 4e-3}
-    epochs = min(affordable, _EPOCHS)
-    return {
-        "epochs": epochs,
-        "steps": min(STEPS * _EPOCHS // epochs, 6 * STEPS),
-        "width": 96,
-        "depth": 4,
-        "learning_rate": 1e-2,
-    }
+    return {"epochs": min(affordable, _EPOCHS), "width": 96, "depth": 4, "learning_rate": 1e-2}

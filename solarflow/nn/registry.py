@@ -41,7 +41,7 @@ def pinned(model_hash: str | None) -> Iterator[None]:
 
 
 def find_model(problem: Problem) -> Model | None:
-    """The network that fits the problem; of several in one folder, the one trained longest."""
+    """The network that fits the problem; of several in one folder, the longest trained of those made for it."""
     if (wanted := _PINNED.get()) == "none":
         return None
     for folder in (SHIPPED, cache_folder()):
@@ -50,7 +50,7 @@ def find_model(problem: Problem) -> Model | None:
         if fitting := [model for model in fitting if wanted in (None, model.hash)]:
             return max(
                 fitting,
-                key=lambda model: (len(model.settings["validation_loss"]), model.instrument.fixed == problem.fixed),
+                key=lambda model: (model.instrument.fixed == problem.fixed, len(model.settings["validation_loss"])),
             )
     return None
 

@@ -44,7 +44,7 @@ def adapt(
     seed: int = 0,
     device: str = "cpu",
     checkpoint: str | os.PathLike[str] | None = None,
-    on_epoch: OnEpoch = lambda epoch, loss: None,
+    on_epoch: OnEpoch = lambda epoch, epochs, loss: None,
 ) -> Model:
     """Fit a sample of a scan by least squares, and train a projected network further on those fits.
 

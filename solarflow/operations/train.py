@@ -22,7 +22,7 @@ from solarflow.nn.feed import Feed
 from solarflow.nn.model import Model
 from solarflow.nn.paper.inputs import paper_window
 from solarflow.nn.recipe import Recipe, Tensors
-from solarflow.nn.registry import cache_folder, keep
+from solarflow.nn.registry import cache_folder, find_model, keep
 from solarflow.nn.window import Window
 from solarflow.operations.inputs import Observation
 from solarflow.physics.instrument import Instrument
@@ -31,7 +31,7 @@ from solarflow.simulation.prior import Prior
 _MAX_PREFETCH = 16
 log = logging.getLogger("solarflow")
 
-OnEpoch = Callable[[int, float], None]
+OnEpoch = Callable[[int, int, float], None]
 
 
 def train(
@@ -49,7 +49,7 @@ def train(
     device: str = "cpu",
     cache: bool = True,
     checkpoint: str | os.PathLike[str] | None = None,
-    on_epoch: OnEpoch = lambda epoch, loss: None,
+    on_epoch: OnEpoch = lambda epoch, epochs, loss: None,
 ) -> Model:
     """Train a network on synthetic profiles, and keep it where `invert` will find it.
 
@@ -85,7 +85,7 @@ def train(
         Another file to keep the training's state in. The same call resumes from it, and removes it
         when done.
     on_epoch
-        Called after each epoch with its number and the validation loss.
+        Called after each epoch with its number, the number planned, and the validation loss.
     """
     if not isinstance(prior := prior or Prior.solar(), Prior):
         raise SolarflowError(f"prior must be a solarflow.Prior, as from build_prior; got {type(prior).__name__}.")
@@ -115,6 +115,15 @@ def train(
         except OSError as error:  # the trained network is worth more than the cache
             log.warning("Could not keep the network in the cache: %s", error)
     return model
+
+
+def existing_model(
+    instrument: Instrument | xr.Dataset | str, fixed: Mapping[str, Any] | None, weights: Any
+) -> Model | None:
+    """The shipped or cached network that was trained with just these parameters held, if there is one."""
+    problem = _problem(instrument, fixed, weights)
+    model = find_model(problem)
+    return model if model and model.instrument.fixed == problem.fixed else None
 
 
 def run_training(

@@ -35,7 +35,7 @@ class Run:
     settings: Mapping[str, Any]
     feed: Feed
     checkpoint: Path | None
-    on_epoch: Callable[[int, float], None]
+    on_epoch: Callable[[int, int, float], None]
     #: One for each stage begun.
     schedules: list[Schedule] = field(default_factory=list)
     #: From the checkpoint: the recipe's tensors, and under "weights/" and "optimizer/" the current stage's.
@@ -76,13 +76,14 @@ class Run:
                 self.schedules.append(Schedule(self.settings["epochs"], self.settings["learning_rate"]))
                 self._keep(stage)
             try:
-                recipe = recipe._replace(tensors={**recipe.tensors, **self._train_stage(stage, index)})
+                trained = self._train_stage(stage, index, len(stages) - 1 - index)
+                recipe = recipe._replace(tensors={**recipe.tensors, **trained})
             except BaseException:
                 self._write()
                 raise
         return recipe.tensors
 
-    def _train_stage(self, stage: Stage, index: int) -> Tensors:
+    def _train_stage(self, stage: Stage, index: int, later: int) -> Tensors:
         schedule, budget = self.schedules[index], self.settings["epochs"]
         first = 1 + index * (budget + 100)  # of this stage's batch numbers, with room for those of `finish`
         # Batches depend on their number alone, so those that a resumed run has lost are made again.
@@ -93,6 +94,8 @@ class Run:
             while schedule.epoch < schedule.last:
                 stage.remember(next(batches), schedule.epoch)
                 self._epoch(stage, schedule, np.random.default_rng([stage.recipe.seed, first + schedule.epoch, 1]))
+                planned = sum(begun.last for begun in self.schedules) + later * budget
+                self.on_epoch(self.epochs, planned, schedule.losses[-1])
         return stage.finish(lambda make, n: list(self.feed.batches(make, range(first + budget, first + budget + n))))
 
     def _epoch(self, stage: Stage, schedule: Schedule, rng: np.random.Generator) -> None:
@@ -111,7 +114,6 @@ class Run:
             self._write()
         if schedule.epoch % math.ceil(schedule.last / _REPORTS) == 0 or schedule.epoch == schedule.last:
             log.info("Epoch %d of %d: validation loss %.4f", schedule.epoch, schedule.last, loss)
-        self.on_epoch(self.epochs, loss)
 
     def _keep(self, stage: Stage) -> None:
         if self.checkpoint:
