@@ -108,6 +108,7 @@ def test_pixels_unlike_any_in_training_are_flagged_and_finite():
         observe(usual.assign(los_velocity=("pixel", [19.0])), HINODE),
         observe(usual.assign(doppler_width=("pixel", [220.0])), HINODE),
         emitting,
+        spiked,
     ]
     assert not alone(profiles).status & Status.OUT_OF_TRAINING
     for number, obs in enumerate(strange):
