@@ -101,7 +101,7 @@ def test_pixels_unlike_any_in_training_are_flagged_and_finite():
     usual = atmospheres(1).assign(field_strength=("pixel", [1500.0]), inclination=("pixel", [50.0]))
     profiles = observe(usual, HINODE)
     spiked, emitting = profiles.copy(), profiles.copy()
-    spiked[:, 1:, 70] += 0.6
+    spiked[:, 1:, 70] += 0.15
     emitting[:, 0] = 2 * profiles[0, 0, 0] - profiles[:, 0]
     strange = [
         observe(usual.assign(field_strength=("pixel", [7000.0])), HINODE),

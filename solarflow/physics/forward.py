@@ -14,7 +14,7 @@ from solarflow.physics.transfer import N_ROWS, SOLUTION, emerge
 from solarflow.simd.arrays import index, lane_array, lanes, local, local_complex
 from solarflow.simd.compiling import inline
 from solarflow.simd.functions import sin_cos
-from solarflow.simd.lanes import LANES, Lanes, broadcast
+from solarflow.simd.lanes import IN_REGISTERS, LANES, Lanes, broadcast
 from solarflow.variables import (
     AZIMUTH,
     FILLING,
@@ -28,8 +28,8 @@ from solarflow.variables import (
 
 #: `observe` returns the profile, then its derivative by each parameter.
 N_COLUMNS = 1 + N_PARAMETERS
-#: Samples per call of `observe`: few enough for their Jacobian to stay in the first-level cache.
-STRIP = 8
+#: Samples per call of `observe`: few enough for a column of their Jacobian to stay in registers.
+STRIP = IN_REGISTERS
 
 
 class ForwardModel(NamedTuple):

@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 LANES = 16
+#: Lane values that an inner loop can keep in registers, with as many left for its operands.
+IN_REGISTERS = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 
 # For annotations: these values exist only inside compiled code.
 Lanes: TypeAlias = Any

@@ -23,7 +23,7 @@ from solarflow.nn.window import Window, reach
 from solarflow.simd.arrays import index, lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
 from solarflow.simd.functions import clip, maximum, polynomial
-from solarflow.simd.lanes import LANES, Lanes, broadcast, sqrt
+from solarflow.simd.lanes import IN_REGISTERS, LANES, Lanes, broadcast, sqrt
 from solarflow.simd.transpose import load_rows, store_rows
 from solarflow.variables import STOKES
 
@@ -196,12 +196,16 @@ def _damp(x: Lanes, length: int, y: Lanes) -> None:
 def _group(matrices: _Matrices, matrix: int, group: int, x: Lanes, total: Lanes) -> None:
     inputs = matrices.shapes[matrix, 1]
     row = matrices.shapes[matrix, 0] + group * (1 + inputs)
-    for n in range(_GROUP):
-        total[n] = broadcast(matrices.weights[row, n])
-    for i in range(inputs):
-        weights = matrices.weights[index(row + 1 + i)]
-        for n in range(_GROUP):
-            total[n] += weights[n] * x[i]
+    sums = local(IN_REGISTERS)
+    for first in range(0, _GROUP, IN_REGISTERS):
+        for n in range(IN_REGISTERS):
+            sums[n] = broadcast(matrices.weights[row, index(first + n)])
+        for i in range(inputs):
+            weights = matrices.weights[index(row + 1 + i)]
+            for n in range(IN_REGISTERS):
+                sums[n] += weights[index(first + n)] * x[i]
+        for n in range(IN_REGISTERS):
+            total[first + n] = sums[n]
 
 
 @inline
