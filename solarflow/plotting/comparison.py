@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from solarflow.operations.compare import compare
 from solarflow.operations.sampling import thinning
 from solarflow.plotting.picture import Picture
+from solarflow.plotting.styles import MASKED, label_of, limits_of, style_of, unit_of
 from solarflow.variables import STOKES
 
-_COLORS = {"inclination": "PuOr", "azimuth": "twilight", "los_velocity": "RdBu_r", "field_strength": "inferno"}
 _MOST_PIXELS = 2**20
 #: A bin with fewer pixels has no scatter worth drawing.
 _LEAST_IN_BIN = 3
@@ -70,17 +70,12 @@ def plot_region(obs: xr.Dataset, fit: xr.Dataset) -> Figure:
 def _draw_row(
     row: Sequence[Axes], result: xr.DataArray, reference: xr.DataArray, statistics: xr.Dataset, labels: tuple[str, str]
 ) -> None:
-    name, units = str(result.name), result.attrs.get("units", "1")
-    unit = "" if units == "1" else f" {units}"
-    quantity = name.replace("_", " ").capitalize().replace("Los", "LOS") + (f" ({units})" if unit else "")
+    name = str(result.name)
+    quantity, unit = label_of(name, result.attrs), unit_of(result.attrs)
     shown = [_frame(values.transpose(*result.dims)) for values in (reference, result)]
-    finite = shown[0].values[np.isfinite(shown[0].values)]
-    low, high = np.quantile(finite, [0.001, 0.999]) if finite.size else (0, 1)
-    if name == "los_velocity":
-        low, high = -max(high, -low), max(high, -low)
-    low, high = {"inclination": (0, 180), "azimuth": (0, 180), "filling_factor": (0, 1)}.get(name, (low, high))
+    low, high = limits_of(name, shown[0].values)
     for axes, values, label in zip(row, shown, labels[::-1], strict=False):
-        image = _draw_map(axes, values, label, cmap=_COLORS.get(name, "viridis"), vmin=low, vmax=high)
+        image = _draw_map(axes, values, label, cmap=style_of(name).colors, vmin=low, vmax=high)
     row[1].figure.colorbar(image, ax=row[1], label=quantity)
 
     axes, bins = row[2], statistics.where(statistics["bin_pixels"] >= _LEAST_IN_BIN)
@@ -88,8 +83,8 @@ def _draw_row(
     axes.plot(place, mean, "*", color="C0", label="mean")
     axes.plot(place, np.transpose([mean - scatter, mean + scatter]), "--", color="C0", lw=1, label=["± scatter", None])
     axes.axline((low, low), slope=1, ls=":", color="k", lw=1)
-    summary = f"rms {float(statistics['rms']):.3g}{unit} in {int(statistics['pixels']):,} pixels"
-    axes.set(title=summary, xlabel=f"{labels[1]}: {quantity}", ylabel=labels[0])
+    summary = f"rms {float(statistics['rms']):.3g} {unit} in {int(statistics['pixels']):,} pixels"
+    axes.set(title=summary, xlabel=f"{quantity}: {labels[1].lower()}", ylabel=labels[0])
     axes.legend(frameon=False, loc="upper left")
 
 
@@ -104,6 +99,6 @@ def _draw_map(axes: Axes, values: xr.DataArray, title: str, **style: Any) -> Any
     image = np.atleast_2d(values.values)
     aspect = "equal" if max(image.shape) < 4 * min(image.shape) else "auto"
     names = [f"{dim} (pixels)" for dim in values.dims]
-    axes.set(title=title, facecolor="0.6", **dict(zip(("xlabel", "ylabel"), names[::-1], strict=False)))
+    axes.set(title=title, facecolor=MASKED, **dict(zip(("xlabel", "ylabel"), names[::-1], strict=False)))
     axes.locator_params(integer=True)
     return axes.imshow(image, origin="lower", aspect=aspect, interpolation="nearest", **style)

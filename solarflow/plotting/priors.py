@@ -5,6 +5,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from solarflow.plotting.picture import Picture
+from solarflow.plotting.styles import label_of
 from solarflow.simulation.prior import Prior
 from solarflow.variables import AZIMUTH, FIELD, OPACITY, PARAMETERS
 
@@ -52,6 +53,4 @@ def _edges(values: np.ndarray, logarithmic: bool) -> np.ndarray:
 
 
 def _label(index: int) -> str:
-    parameter = PARAMETERS[index]
-    name = parameter.name.replace("_", " ").capitalize().replace("Los", "LOS")
-    return name if parameter.units in (None, "1") else f"{name} ({parameter.units})"
+    return label_of(PARAMETERS[index].name, {"units": PARAMETERS[index].units or "1"})
