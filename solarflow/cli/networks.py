@@ -67,7 +67,7 @@ def train(
         "learning_rate": learning_rate,
     }
     shared = {"seed": seed, "device": device, "checkpoint": checkpoint and checkpoint.absolute()}
-    subject = sf.open_stokes(like, instrument) if like else sf.load_instrument(instrument)
+    subject = sf.open_stokes(like, instrument) if like else sf.load_instrument(str(instrument))
     destination = output and check_destination(output, overwrite).absolute()
     training = _Training(subject, settings, shared, adapt, destination, overwrite)
     if detach and destination:

@@ -69,7 +69,7 @@ def compare(
     bins, pairs = whole_number(bins, "bins", 1, 1000), counted_pairs(result, reference, names, where)
     ends = {name: (pair.reference.min(), pair.reference.max()) for name, pair in pairs.items()}
     spans = dask.compute(ends | _RANGES | dict(ranges or {}))[0]
-    tallies = {name: _tallies(pair, *map(float, spans[name]), bins) for name, pair in pairs.items()}
+    tallies = {name: _tallies(pair, float(spans[name][0]), float(spans[name][1]), bins) for name, pair in pairs.items()}
     rows = [_statistics(*tally) for tally in dask.compute(tallies)[0].values()]
     variables = {
         key: (("parameter", "bin")[: 1 + key.startswith("bin")], [row[key] for row in rows], {"long_name": meaning})

@@ -45,7 +45,7 @@ class Experiment(NamedTuple):
 
     @property
     def table(self) -> "pd.DataFrame":
-        """For each strategy and test: the bias, median and rms error in G, then the rms in each bin of the fit's field."""
+        """For each strategy and test: the bias, median and rms error in G, then the rms in bins of the fit's field."""
         overall = self.statistics[["pixels", "bias", "median_error", "rms"]].to_dataframe(["strategy", "test"])
         binned = self.statistics["bin_rms"].transpose("strategy", "test", "bin").values.reshape(len(overall), -1)
         starts = np.linspace(*_FIELD_RANGE, _BINS, endpoint=False)

@@ -97,7 +97,7 @@ def _frame(values: xr.DataArray) -> xr.DataArray:
 def _draw_map(axes: Axes, values: xr.DataArray, title: str, **style: Any) -> Any:
     values = _frame(values).transpose(..., "y", "x", missing_dims="ignore")
     image = np.atleast_2d(values.values)
-    aspect = "equal" if max(image.shape) < 4 * min(image.shape) else "auto"
+    aspect: Any = "equal" if max(image.shape) < 4 * min(image.shape) else "auto"
     names = [f"{dim} (pixels)" for dim in values.dims]
     axes.set(title=title, facecolor=MASKED, **dict(zip(("xlabel", "ylabel"), names[::-1], strict=False)))
     axes.locator_params(integer=True)
