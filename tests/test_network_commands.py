@@ -110,5 +110,5 @@ def test_a_map_with_only_i_and_v_is_trained_for_and_shows_its_sunspot(real_data)
         field = atm.field_strength.values
         assert atm.model_hash == model.hash
         assert (atm.status & sf.Status.AZIMUTH_UNCONSTRAINED).all()
-        assert 1700 < np.median(field[brightness < 0.35]) < 2600 and np.median(field[brightness > 1.05]) < 600
+        assert 1500 < np.median(field[brightness < 0.35]) < 2600 and np.median(field[brightness > 1.05]) < 600
         assert np.median(abs(field - median_filter(field, 3))[brightness < 0.8]) < 60

@@ -44,6 +44,7 @@ def evaluate(
 def paper(
     inputs: Observed = None,
     output: Folder = Path("paper"),
+    instrument: options.Instrument = None,
     epochs: Annotated[int, typer.Option(help="Batches for each network.")] = 60,
     size: Annotated[int, typer.Option(help="Pixels along each side of the simulated map.")] = 192,
     seed: options.Seed = 0,
@@ -58,7 +59,7 @@ def paper(
 
     names = [f"{strategy}.{suffix}" for suffix in ("png", "safetensors") for strategy in STRATEGIES]
     region, table, *_ = _free_names(output, overwrite, "region.png", "table.csv", *names)
-    obs = sf.open_stokes(inputs) if inputs else None
+    obs = sf.open_stokes(inputs, instrument) if inputs else None
     with optional_cluster(scheduler, workers):
         experiment = sf.paper_experiment(obs, size=size, epochs=epochs, seed=seed)
     for strategy, model in experiment.models.items():
