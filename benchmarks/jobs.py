@@ -1,6 +1,6 @@
 """Store-to-store jobs, the scheduler's cost and start-up: python -m benchmarks.jobs [--small]
 
-The full size needs 40 GB of temporary disk.
+The full size needs 25 GB of temporary disk.
 """
 
 import os
@@ -75,8 +75,8 @@ def job(title, source, alone):
     )
 
 
-def stores(folder, title, simulated, copies=1):
-    """Rows for a cube of `copies` × `copies` simulated scans, and for one `TIMES` as large."""
+def stores(folder, title, simulated, copies=1, tenfold=True):
+    """Rows for a cube of `copies` × `copies` simulated scans, and if `tenfold` for one `TIMES` as large."""
     scan, usual, large = (folder / name for name in ("scan.zarr", "usual.zarr", "large.zarr"))
     with sf.jobs.connect(None, WORKERS):
         sf.jobs.write(simulated, scan, overwrite=True)
@@ -87,9 +87,12 @@ def stores(folder, title, simulated, copies=1):
         mosaic = cube.drop_dims(["y", "x"]).assign(profiles=tiled)
         sf.jobs.write(retile(mosaic), usual, overwrite=True)
         cube = sf.open_stokes(usual)
-        sf.jobs.write(cube.assign(profiles=cube.profiles.expand_dims(time=TIMES).chunk(time=1)), large, overwrite=True)
+        if tenfold:
+            repeated = cube.profiles.expand_dims(time=TIMES).chunk(time=1)
+            sf.jobs.write(cube.assign(profiles=repeated), large, overwrite=True)
     job(f"{title} ({alone:,.0f} px/s in memory)", usual, alone)
-    job(f"{TIMES} times as much", large, alone)
+    if tenfold:
+        job(f"{TIMES} times as much", large, alone)
     return cube, alone
 
 
@@ -135,7 +138,8 @@ def main(folder, side):
         for column, profiles in enumerate(cube.profiles.isel(x=slice(x, x + 16)).transpose("x", "stokes", ...).values):
             slits.write(folder / "files", 30000 * profiles, x + column, shift=1)
     job(f"Hinode, {side} Level-1 files", folder / "files", alone)
-    stores(folder, "HMI's six points", simulate_sunspot(side, instrument=sf.Instrument.named("hmi"))[0], copies=4)
+    simulated = simulate_sunspot(side, instrument=sf.Instrument.named("hmi"))[0]
+    stores(folder, "HMI's six points", simulated, copies=4, tenfold=False)
     scheduler_cost(folder, 2 * side)
     start_up(folder)
 

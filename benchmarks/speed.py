@@ -119,8 +119,14 @@ def real_full_rows():
     share = float((atm.chi2 < 1.02 * best_of_many_starts(strong, atm)).mean())
     theirs = peer_on_synthetic(observe(atmospheres(PEER_PIXELS, SEED), BLURRED), BLURRED)
     compare("`refined`, full, sunspot slits", speed, f"{share:.1%} within 2% of a 30-start fit", theirs)
-    miss = (sf.invert(strong, method="network") - atm).field_strength
-    return f"full, polarization over 2%: {rms(miss):.0f} G rms, median {float(abs(miss).median()):.0f} G"
+    found = sf.compare(
+        sf.invert(strong, method="network"), atm, "field_strength", True, 5, {"field_strength": (0, 2500)}
+    )
+    found = found.squeeze()
+    return (
+        f"full, polarization over 2%: {found.rms:.0f} G rms, median {found.median_error:.0f} G; "
+        f"in bins of 500 G, {found.bin_rms.values.round()}"
+    )
 
 
 def main():

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
-from solarflow.fitting.problem import checked_weights
+from solarflow.fitting.problem import Problem, checked_weights
 from solarflow.io.layout import SPECTRAL_DIMS, instrument_of
 from solarflow.operations import alignment
 from solarflow.physics.instrument import Instrument
@@ -59,6 +59,25 @@ class Observation:
     def continuum(self) -> float:
         """The scan's continuum level, to which `open_stokes` has scaled it, or 0 if unknown."""
         return 1.0 if "continuum_level" in self.calibration.attrs else 0.0
+
+    @property
+    def map_coords(self) -> dict[Any, xr.Variable]:
+        """The coordinates that do not run along the spectra."""
+        return {name: c.variable for name, c in self.given.coords.items() if not set(SPECTRAL_DIMS) & set(c.dims)}
+
+    def problem(
+        self, weights: Any, held: dict[str, float], quiet_profile: Any = None, quiet_sun_velocity: float = 0.0
+    ) -> Problem:
+        """The fit of these profiles, with the default bounds."""
+        return Problem(
+            instrument=self.instrument.rising(),
+            weights=self.weights(weights),
+            fixed=held,
+            quiet_profile=self.quiet_profile(quiet_profile) if held.get("filling_factor") != 1 else None,
+            velocity_zero=self.velocity_zero(quiet_sun_velocity),
+            continuum=self.continuum,
+            default_weights=weights is None,
+        )
 
     def velocity_zero(self, quiet_sun_velocity: float) -> np.ndarray:
         """Each line's zero point, such that the mean quiet Sun has the given velocity."""

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -14,7 +15,7 @@ from solarflow.errors import SolarflowError
 from solarflow.fitting.problem import WEAK_POLARIZATION, Problem, checked_bounds
 from solarflow.fitting.report import RECORD
 from solarflow.io import layout
-from solarflow.nn.model import Model, load_model
+from solarflow.nn.model import Model, as_model
 from solarflow.nn.registry import find_model
 from solarflow.operations.blocks import field_of, map_pixels, prepared
 from solarflow.operations.inputs import Observation
@@ -112,16 +113,10 @@ def invert(
             "los_velocity cannot be fixed or bounded where an offset is removed from it after the fit."
         )
     offset = to_number(quiet_sun_velocity, "km/s", "quiet_sun_velocity")
-    problem = Problem(
-        instrument=observation.instrument.rising(),
-        weights=observation.weights(weights),
-        fixed=held,
+    problem = replace(
+        observation.problem(weights, held, quiet_profile, offset),
         bounds=checked_bounds(bounds or {}, held),
         weak_polarization=to_number(weak_polarization, "1", "weak_polarization"),
-        quiet_profile=observation.quiet_profile(quiet_profile) if held.get("filling_factor") != 1 else None,
-        velocity_zero=observation.velocity_zero(offset),
-        continuum=observation.continuum,
-        default_weights=weights is None,
     )
     find_quiet = problem.two_components and quiet_profile is None and "quiet_profile" not in observation.calibration
     if not find_quiet:
@@ -182,7 +177,7 @@ def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLik
         if given is not None:
             raise SolarflowError("The least-squares method uses no model. Leave it out, or choose 'refined'.")
         return None
-    model = find_model(problem) if given is None else given if isinstance(given, Model) else load_model(given)
+    model = find_model(problem) if given is None else as_model(given)
     advice = "solarflow.train(instrument, fixed=...) makes one in under three minutes."
     if model is not None:
         log.info("Using network %s", model.hash[:12])
@@ -199,15 +194,14 @@ def _coordinates(observation: Observation, problem: Problem, inverter: Any) -> d
     def reported(values: Any, length: int) -> Any:
         return values if isinstance(values, np.ndarray) else da.from_delayed(values, (length,), float)
 
-    spectral, instrument = set(layout.SPECTRAL_DIMS), problem.instrument
-    coords = {name: c.variable for name, c in observation.given.coords.items() if not spectral & set(c.dims)}
+    instrument = problem.instrument
     quiet = reported(inverter.quiet_profile(), len(instrument.wavelength)) if problem.two_components else None
     units = observation.given.attrs.get("units", "1")
     calibration = layout.calibration_coords(
         instrument, reported(inverter.stokes_noise(), 4), quiet, problem.velocity_zero, units
     )
     weights = ("stokes", reported(inverter.stokes_weights(), 4), {"long_name": "weight of residual / noise"})
-    return {**coords, **calibration, "weights": weights}
+    return {**observation.map_coords, **calibration, "weights": weights}
 
 
 def _provenance(observation: Observation, inverter: Inverter, method: str, quiet_sun_velocity: float) -> dict[Any, Any]:

@@ -1,11 +1,11 @@
 """The fit that a given network stands for, on a given observation."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from solarflow.errors import SolarflowError
-from solarflow.fitting.problem import Problem
 from solarflow.fitting.triage import Block, triage
 from solarflow.io.layout import calibration_sample
 from solarflow.nn.model import Model
@@ -17,16 +17,8 @@ from solarflow.simd.arrays import read_only
 
 def inverter_for(observation: Observation, model: Model, noise: Any, lazy: bool) -> Any:
     """A calibrated `Inverter` with the model's weights and fixed parameters, or if `lazy` a task that gives one."""
-    held = model.instrument.held(None)
-    problem = Problem(
-        observation.instrument.rising(),
-        observation.weights(model.weights),
-        held,
-        quiet_profile=observation.quiet_profile(None) if held.get("filling_factor") != 1 else None,
-        velocity_zero=observation.velocity_zero(0),
-        continuum=observation.continuum,
-        default_weights=model.settings["default_weights"],
-    )
+    problem = observation.problem(model.weights, model.instrument.held(None))
+    problem = replace(problem, default_weights=model.settings["default_weights"])
     sigma = observation.noise(noise, problem.used)
     if sigma is not None and not isinstance(sigma, np.ndarray):
         raise SolarflowError("Here the noise must be the same for all pixels.")

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import SPECTRAL_DIMS, spectral_coords
+from solarflow.io.layout import spectral_coords
 from solarflow.nn.model import Model, as_model
 from solarflow.nn.paper.network import PaperNetwork
 from solarflow.operations.blocks import map_pixels, prepared
@@ -43,12 +43,11 @@ def project(
     lazy = bool(profiles.chunks)
     function = prepared(partial, _project, inverter_for(observation, model, None, lazy), lazy=lazy)
     both = map_pixels(function, [profiles.data], profiles.ndim - 2, np.float32, (2, 4, len(wavelength)), "project")
-    coords = {name: c.variable for name, c in observation.given.coords.items() if not {*SPECTRAL_DIMS} & {*c.dims}}
     variables = {
         name: (profiles.dims, both[..., index, :, :], {"units": "1", "long_name": f"{name} profiles at rest"})
         for index, name in enumerate(("observed", "projected"))
     }
-    return xr.Dataset(variables, {**coords, **spectral_coords(wavelength)}, {"model_hash": model.hash})
+    return xr.Dataset(variables, {**observation.map_coords, **spectral_coords(wavelength)}, {"model_hash": model.hash})
 
 
 def _project(inverter: Any, profiles: np.ndarray) -> np.ndarray:

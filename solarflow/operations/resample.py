@@ -51,8 +51,7 @@ def resample(
     )
     measured = {"noise": isinstance(noise, np.ndarray), "quiet_profile": "quiet_profile" in calibration}
     coords = {name: values for name, values in coords.items() if measured.get(name, True)}
-    spectral = set(layout.SPECTRAL_DIMS)
-    coords |= {str(name): c.variable for name, c in observation.given.coords.items() if not spectral & set(c.dims)}
+    coords |= observation.map_coords
     attrs = {**calibration.attrs, **layout.identity(layout.OBSERVATION, target)}
     resampled = xr.Dataset({"profiles": (profiles.dims, data, observation.given.attrs)}, coords, attrs)
     return resampled if len(labels) == 4 else resampled.sel(stokes=[name for name in STOKES if name in labels])

@@ -26,7 +26,7 @@ def plot_prior(prior: Prior | None = None) -> Figure:
     shown = [index for index in range(len(PARAMETERS)) if index != AZIMUTH]
     edges = {index: _edges(drawn[:, index], logarithmic=index == OPACITY) for index in shown}
     figure = Picture(figsize=(14, 10), layout="constrained")
-    upper, lower = figure.subfigures(2, 1)
+    upper, lower = figure.subfigures(2, 1, squeeze=False).flat
 
     upper.suptitle("Distributions")
     for axes, index in zip(upper.subplots(2, 5).flat, shown, strict=True):

@@ -65,7 +65,8 @@ def make_batch(
 ) -> Batch:
     """Batch `number` of a recipe, shuffled."""
     rng, window = recipe.generator(number), recipe.window
-    encoder, parts = inference.pack(window, recipe.tensors, layers=False), []
+    encoder = inference.pack(window, recipe.tensors, layers=False)
+    parts: list[Batch] = []
     while (missing := size - sum(len(part.inputs) for part in parts)) > 0 and len(parts) < 2 + size // 50:
         distorted = rng.random() >= clean_share
         problem, block, truth = simulate_scan(rng, recipe, min(_SCAN_SIZE, missing + 50), distorted)

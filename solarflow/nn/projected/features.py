@@ -63,7 +63,7 @@ def describe(problem: Problem, block: Block, window: Window, match: Match) -> tu
         columns = [continuum, azimuth, polarity, velocity, velocity / 2]
         columns += [np.sqrt(guess[:, FIELD] / 1000), abs(np.cos(np.radians(guess[:, INCLINATION])))]
         columns += [*np.log(np.maximum(block.noise / continuum, 2e-4) / 2e-3), *(4 * (zero - zero.mean()))]
-        if window.instrument.fixed.get("filling_factor") != 1:
+        if window.instrument.held(None).get("filling_factor") != 1:
             mixed = ~block.plain
             columns += [mixed, np.where(mixed, np.log(continuum / problem.quiet_continuum), 0)]
             columns += [mixed * value for value in _quiet_shape(problem, window, match)]

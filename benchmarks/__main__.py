@@ -1,0 +1,8 @@
+"""Every benchmark in turn, each in a process of its own: python -m benchmarks"""
+
+import subprocess
+import sys
+
+for name in ("speed", "networks", "interfaces", "jobs", "readers", "regularization", "analysis"):
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
