@@ -7,11 +7,12 @@ class SolarflowError(ValueError):
     """Input that solarflow cannot use. The message says what arrived and what to do."""
 
 
-class MissingInputError(SolarflowError, FileNotFoundError):
+# OSError comes first, or Dask cannot rebuild these when they travel from a worker or a scheduler.
+class MissingInputError(FileNotFoundError, SolarflowError):
     """A path that does not exist, or holds nothing to read."""
 
 
-class OutputExistsError(SolarflowError, FileExistsError):
+class OutputExistsError(FileExistsError, SolarflowError):
     """An output path that may not be replaced."""
 
 

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import solarflow as sf
 from solarflow import Status
 from solarflow.fitting import solver
+from solarflow.nn.projected.network import GatedNetwork
+from solarflow.nn.recipe import Prediction
 from solarflow.variables import NAMES
 
 from synthetic import (
@@ -164,7 +166,8 @@ def test_a_fit_cut_short_is_flagged_and_finite(monkeypatch):
 
 def test_restarts_rescue_a_hopeless_start(monkeypatch):
     hopeless = np.array([5500, 90, 0, 15, 8, 1, 0, 0.5, 0.5, 1, 0], np.float32)
-    monkeypatch.setattr(sf.Model, "predict", lambda self, problem, block, match: [np.tile(hopeless, (500, 1))] * 2)
+    prediction = Prediction(*[np.tile(hopeless, (500, 1))] * 2, np.zeros(500, bool))
+    monkeypatch.setattr(GatedNetwork, "predict", lambda *_: prediction)
     obs = observe(atmospheres(500), HINODE)
     atm = plain_fit(obs, HINODE, method="refined", weights=[1, 1, 1, 1])
     assert at_noise_level(obs, sf.synthesize(atm)) >= 0.98

@@ -10,11 +10,12 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import get_client
+from distributed import Client, get_client
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import solarflow as sf
+from solarflow.errors import MissingInputError, OutputExistsError
 from solarflow.io.locations import UNFINISHED, publish
 from solarflow.jobs import driver, preflight, runs, tile, tiling
 
@@ -233,3 +234,12 @@ def test_a_function_as_a_job(tmp_path, threads):
         report = sf.jobs.cancel(tmp_path / "net")
         assert (report.state, report.unit, report.total) == ("cancelled", "epochs", 2000)
         assert isinstance(running.exception(), sf.jobs.JobError)
+
+
+@pytest.mark.parametrize("kind", [MissingInputError, OutputExistsError])
+def test_our_errors_reach_the_client_as_they_are(kind, cluster):
+    def fail():
+        raise kind("the cause")
+
+    with Client(cluster) as client, pytest.raises(kind, match=r"^the cause$"):
+        client.submit(fail).result()

@@ -11,6 +11,7 @@ from solarflow.physics.symmetry import flank_differences, lowest
 from solarflow.variables import SPEED_OF_LIGHT
 
 _TRIALS = np.arange(-8, 8.1, 0.5)  # km/s
+_NEAR = 2.5
 
 
 def paper_window(instrument: Instrument) -> Window:
@@ -29,7 +30,7 @@ class Binner:
 
     def __init__(self, window: Window) -> None:
         instrument, offsets = window.instrument, window.offsets
-        self.runs = window.runs
+        self.runs, self.offsets = window.runs, offsets
         self.rest = instrument.rest_wavelengths[instrument.nearest_line[window.samples[window.edges[:-1]]]]
         self.bins = [(paper_bins(rest) / rest - 1) * SPEED_OF_LIGHT for rest in self.rest]
         # Each sample stands for the spectrum up to half-way to its neighbours, and the outer ones for all beyond.
@@ -47,7 +48,11 @@ class Binner:
         """The centre of symmetry of I, over all lines, in km/s."""
         pairs = zip(self.runs, self.flanks, strict=True)
         asymmetry = [(np.tensordot(profiles[:, 0, run], flanks, 1) ** 2).sum(axis=2) for run, flanks in pairs]
-        return lowest(np.sum(asymmetry, axis=0), _TRIALS)
+        # The continuum is symmetric too, so trials far from the absorption are ruled out.
+        absorbed = (profiles[:, 0].max(axis=1, keepdims=True) - profiles[:, 0]) ** 2
+        middle = absorbed @ self.offsets / (absorbed.sum(axis=1) + 1e-30)
+        total, far = np.sum(asymmetry, axis=0), abs(_TRIALS - middle[:, None]) > _NEAR
+        return lowest(total + far * total.max(axis=1, keepdims=True), _TRIALS)
 
     def bin(self, profiles: np.ndarray, center: np.ndarray) -> np.ndarray:
         """(pixel, stokes, bin): the means over bins that move with `center`."""
