@@ -24,7 +24,7 @@ from solarflow.nn.registry import SHIPPED
 from solarflow.nn.training import gated
 from solarflow.nn.training.devices import run_on
 
-from synthetic import HINODE, NOISE, PLAIN, SHARP, SIX_POINTS, atmospheres, coverage, miss, observe
+from synthetic import HINODE, NOISE, PLAIN, SHARP, SIX_POINTS, at_noise_level, atmospheres, coverage, miss, observe
 
 SHIPPED_FILE = SHIPPED / "hinode-sp.safetensors"
 ANGLES_AND_FLOW = ("field_strength", "inclination", "azimuth", "los_velocity")
@@ -166,3 +166,17 @@ def test_bad_model_files_are_refused(tmp_path):
     files.write(path, "model", model.settings, {**model.tensors, "1.weight": model.tensors["1.weight"][:, 1:]}, {})
     with pytest.raises(sf.SolarflowError, match="whole network"):
         sf.load_model(path)
+
+
+@pytest.mark.parametrize(("name", "shift"), [("hmi", -3.5), ("hmi", 3.5), ("phi", 2), ("phi-blue", -2), ("asp", 0)])
+def test_the_other_shipped_networks_tolerate_their_orbits(name, shift):
+    instrument, truth = sf.Instrument.named(name), atmospheres(2000)
+    truth["los_velocity"] += shift
+    obs, strong = observe(truth, instrument), truth.field_strength.values > 500
+    atm = alone(obs, instrument)
+    assert atm.model_hash == sf.load_model(SHIPPED / f"{name}.safetensors").hash
+    assert np.median(miss(atm, truth, "field_strength")[strong]) < 50
+    assert np.median(miss(atm, truth, "los_velocity")) < 0.15
+    assert (atm.status & Status.OUT_OF_TRAINING > 0).mean() < 0.01
+    refined = sf.invert(obs, instrument, noise=NOISE, weights=[1, 1, 1, 1], fixed=PLAIN)
+    assert at_noise_level(obs, sf.synthesize(refined)) >= 0.995
