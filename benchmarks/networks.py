@@ -19,9 +19,17 @@ def field_rms(model, obs, where=None):
     return f"{sf.compare(result, fit, 'field_strength', where).rms.item():.0f}"
 
 
+def whole_map():
+    cube, instrument = slits.intensity_and_circular(REAL_DATA)
+    model = sf.train(instrument, weights=[0.2, 0, 0, 1], epochs=30, cache=False)
+    report = sf.adapt(model, cube).report
+    row("Map of I and V, 30 epochs, held-out fifth", *model.report.values(), f"{report['held_out_rms_before']:.0f}")
+    row("The same, adapted to the rest", *list(report.values())[:2], f"{report['held_out_rms_after']:.0f}")
+
+
 def main():
     print(machine())
-    header("Network alone, sunspot slits", "Training, s", "Waiting for batches, s", "Field against the fit, G rms")
+    header("Network alone, real profiles", "Training, s", "Waiting for batches, s", "Field against the fit, G rms")
     profiles, instrument, _, _ = slits.real(REAL_DATA)
     model = sf.train(instrument.take(np.array(UNEVEN)), fixed=PLAIN, cache=False)
     row(
@@ -35,6 +43,7 @@ def main():
         adapted, obs = sf.adapt(shipped, scan.sel(x=seen)), scan.sel(x=unseen)
         row(f"Shipped, on slit {unseen}", "", "", field_rms(shipped, obs))
         row(f"The same, adapted to slit {seen}", *list(adapted.report.values())[:2], field_rms(adapted, obs))
+    whole_map()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 from astropy.io import fits
+from scipy.io import readsav
 
 import solarflow as sf
 
@@ -50,6 +51,14 @@ def write(folder, data, index=0, second=None, shift=0, name=None, **keywords):
     folder.mkdir(parents=True, exist_ok=True)
     hdu.writeto(path)
     return path
+
+
+def intensity_and_circular(data):
+    """The real map of I and V: its profiles, and an instrument that holds what they cannot constrain."""
+    saved = {name: values for path in (data / "hinode-iv-map").iterdir() for name, values in readsav(path).items()}
+    cube = xr.DataArray([saved["sti"], saved["stv"]], {"stokes": ["I", "V"]}, ("stokes", "y", "x", "wavelength"))
+    held = {"filling_factor": 1, "doppler_width": 30, "damping": 0.3}
+    return cube, sf.Instrument(saved["lambda"], ["6301"], psf_fwhm=0.025, fixed=held)
 
 
 def real(data):

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from matplotlib.image import imread
-from scipy.io import readsav
 from scipy.ndimage import median_filter
 from typer.testing import CliRunner
 
@@ -17,6 +16,7 @@ from solarflow.cli.app import app
 from solarflow.nn.training import rectangular
 from solarflow.operations.simulate import simulate_sunspot
 
+import slits
 from synthetic import SIX_POINTS
 
 TINY = ["--epochs", "2", "--width", "8"]
@@ -99,12 +99,9 @@ def test_incomplete_commands_are_refused(run, arguments, message, tmp_path):
 
 
 def test_a_map_with_only_i_and_v_is_trained_for_and_shows_its_sunspot(real_data):
-    saved = {name: values for path in (real_data / "hinode-iv-map").iterdir() for name, values in readsav(path).items()}
-    cube = xr.DataArray([saved["sti"], saved["stv"]], {"stokes": ["I", "V"]}, ("stokes", "y", "x", "wavelength"))
-    held = {"filling_factor": 1, "doppler_width": 30, "damping": 0.3}
-    instrument = sf.Instrument(saved["lambda"], ["6301"], psf_fwhm=0.025, fixed=held)
+    cube, instrument = slits.intensity_and_circular(real_data)
     model = sf.train(instrument, weights=[0.2, 0, 0, 1], epochs=4, width=32, depth=2)
-    brightness = saved["sti"][..., :5].mean(axis=-1) / np.median(saved["sti"][..., 0])
+    brightness = cube.values[0, ..., :5].mean(axis=-1) / np.median(cube.values[0, ..., 0])
     for method in ("network", "refined"):
         atm = sf.invert(cube, instrument, method)
         field = atm.field_strength.values
