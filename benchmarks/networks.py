@@ -44,6 +44,11 @@ def main():
         row(f"Shipped, on slit {unseen}", "", "", field_rms(shipped, obs))
         row(f"The same, adapted to slit {seen}", *list(adapted.report.values())[:2], field_rms(adapted, obs))
     whole_map()
+    row(
+        "New for Hinode, full, both slits",
+        *(model := sf.train(scan, cache=False)).report.values(),
+        field_rms(model, scan),
+    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from typing import Any
 
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.fitting.problem import Problem
+from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES
 from solarflow.physics.units import to_number
 
 STRATEGIES = ("direct", "autoassociative", "regularized", "projected")
@@ -42,4 +43,7 @@ def _defaults(strategy: str, problem: Problem) -> dict[str, Any]:
     affordable = max(int(_SECONDS / (seconds * (1.4 if problem.two_components else 1))), _LEAST_EPOCHS)
     if strategy != "projected":
         return {"epochs": min(affordable, _PAPER_EPOCHS), "width": None, "depth": None, "learning_rate": 4e-3}
-    return {"epochs": min(affordable, _EPOCHS), "width": 96, "depth": 4, "learning_rate": 1e-2}
+    # One component needs a smaller network than two, and on a filtergraph a large one would cost more than the fit.
+    coarse = len(instrument.wavelength) < SPECTROGRAPH_SAMPLES
+    width = 96 if problem.two_components else 32 if coarse else 64
+    return {"epochs": min(affordable, _EPOCHS), "width": width, "depth": 4, "learning_rate": 1e-2}
