@@ -61,7 +61,7 @@ def test_order_labels_laziness_and_bad_profiles():
     assert found.profiles.dims == odd.dims
     assert found.profiles.isnull().sum() == found.profiles[:, 0, 3].isnull().sum() == 112
     assert np.flatnonzero(found.status).tolist() == [3]
-    assert abs(found.drop_vars("status") - expected).to_array().max() < 1e-6
+    assert abs(found.drop_vars("status") - expected).to_dataarray().max() < 1e-6
 
 
 def test_noise_is_measured_and_masked_samples_are_skipped():

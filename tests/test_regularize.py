@@ -93,7 +93,7 @@ def test_a_real_map_without_q_and_u(real_data):
     xr.testing.assert_identical(
         smooth[["azimuth", "azimuth_error"]].drop_attrs(), atm[["azimuth", "azimuth_error"]].drop_attrs()
     )
-    assert np.isfinite(smooth.to_array()).all()
+    assert np.isfinite(smooth.to_dataarray()).all()
     weak = abs(longitudinal(atm)).isel(x=slice(1, None)) < 100
     assert rms(transverse(smooth).diff("x"), weak) < 0.6 * rms(transverse(atm).diff("x"), weak)
     assert rms((smooth.field_strength - atm.field_strength) / atm.field_strength_error, atm.field_strength > 1500) < 1
