@@ -148,10 +148,12 @@ def _zarr(path: AnyPath) -> dict[str, Stored]:
     def names(array: Any) -> tuple[str, ...]:
         return tuple(getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS", ()))
 
-    place: dict[str, Any] = {"storage_options": dict(getattr(path, "storage_options", {})) or None}
-    root = zarr.open(str(path), mode="r", **place)
+    # Through fsspec explicitly, as Zarr takes some URL schemes for its own.
+    options = getattr(path, "storage_options", None)
+    store: Any = str(path) if options is None else zarr.storage.FsspecStore.from_url(str(path), dict(options), True)
+    root = zarr.open(store, mode="r")
     nodes = [("array", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
     if isinstance(root, zarr.Group) and all(names(array) or not array.ndim for array in arrays.values()):
-        return _labelled(xr.open_groups(str(path), engine="zarr", consolidated=False, **_UNREAD, **place))
+        return _labelled(xr.open_groups(store, engine="zarr", consolidated=False, **_UNREAD))
     return {name: Stored(a, a.shape, a.dtype, names(a), dict(a.attrs), a.chunks) for name, a in arrays.items()}
