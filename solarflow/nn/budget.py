@@ -43,7 +43,6 @@ def _defaults(strategy: str, problem: Problem) -> dict[str, Any]:
     affordable = max(int(_SECONDS / (seconds * (1.4 if problem.two_components else 1))), _LEAST_EPOCHS)
     if strategy != "projected":
         return {"epochs": min(affordable, _PAPER_EPOCHS), "width": None, "depth": None, "learning_rate": 4e-3}
-    # One component needs a smaller network than two, and on a filtergraph a large one would cost more than the fit.
-    coarse = len(instrument.wavelength) < SPECTROGRAPH_SAMPLES
-    width = 96 if problem.two_components else 32 if coarse else 64
+    # On a filtergraph a large network would cost half as much as the fit. Elsewhere a small one overstates its errors.
+    width = 32 if len(instrument.wavelength) < SPECTROGRAPH_SAMPLES else 96
     return {"epochs": min(affordable, _EPOCHS), "width": width, "depth": 4, "learning_rate": 1e-2}

@@ -73,7 +73,7 @@ def train(
         The most batches to learn from; more give a better network. Training ends sooner if
         validation stops improving. By default, what two cores do in under three minutes.
     width, depth
-        Units in each block, and blocks: by default 32 to 96, as the problem needs, and 4. The paper's
+        Units in each block, and blocks: by default 96, or 32 on under 12 samples, and 4. The paper's
         perceptrons have four layers, as wide as their input by default.
     learning_rate
         At its peak.
