@@ -1,4 +1,4 @@
-"""Each grid at each size, through each interface: python -m benchmarks.interfaces [--side 512]"""
+"""Each grid at each size, through each interface: python -m benchmarks.interfaces [--side 256]"""
 
 import argparse
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 import solarflow as sf
 from benchmarks.jobs import watch
 from benchmarks.timing import header, machine, rate, row
+from solarflow.io.layout import tile_shape
 from solarflow.jobs.tiling import retile
 from solarflow.operations.simulate import simulate_sunspot
 
@@ -24,7 +25,11 @@ GRIDS = [
 
 def rates(work, data):
     """Milliseconds for one pixel; pixels per second for a slit, the map, and the map on Dask's threads; MB."""
-    pixels, lazy = data.sizes["y"] * data.sizes["x"], retile(data.chunk())
+    shape = data.sizes["y"], data.sizes["x"]
+    pixels, lazy = (
+        shape[0] * shape[1],
+        data.chunk(dict(zip("yx", tile_shape(shape, len(data.wavelength)), strict=True))),
+    )
     slit = data.stack(pixel=("x", "y"), create_index=False).isel(pixel=slice(None, None, max(pixels // SLIT, 1)))
     one, slit = data.isel(y=0, x=0), slit.transpose("pixel", ...).copy(deep=True)
     timings = [1e3 / rate(lambda: work(one), 1)[0], rate(lambda: work(slit), slit.sizes["pixel"])[0]]
@@ -68,7 +73,7 @@ def main(folder, side):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=512, help="of the map, in pixels")
+    parser.add_argument("--side", type=int, default=256, help="of the map, in pixels")
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), parser.parse_args().side)
