@@ -134,10 +134,6 @@ def test_in_a_browser(series, tmp_path, request):
         )
         expect(readout).to_contain_text("x 16 · y 16")
         expect(screen).to_have_attribute("width", str(int(twin.figure.bbox.width)))
-        # The canvas has its size before the figure is laid out, so a first click can land beside the pixel.
-        screen.click(position={"x": right + 30, "y": twin.figure.bbox.height - up})
-        expect(readout).not_to_contain_text("x 16 · y 16")
-        page.wait_for_timeout(2000)
         screen.click(position={"x": right, "y": twin.figure.bbox.height - up})
         expect(readout).to_contain_text(f"x 13 · y 20 · time 2020-01-01 12:00:00 · {strength(0)}")
         page.locator(".noUi-handle").press("ArrowRight")

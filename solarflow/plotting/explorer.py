@@ -57,6 +57,9 @@ class Explorer:
         screen.mpl_connect("button_press_event", self._clicked)
         self.widget = widgets.VBox([widgets.HBox(list(self.controls.values())), screen, self._readout])
         self._show_map()
+        # Laid out once, or the map would move under the pointer whenever a tick label changes.
+        self.figure.draw_without_rendering()
+        self.figure.set_layout_engine("none")
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.widget._repr_mimebundle_(**options)
