@@ -111,7 +111,6 @@ def demo(
     from solarflow.io.locations import locate
     from solarflow.jobs.recipes import of_dataset
     from solarflow.jobs.work import Setting
-    from solarflow.operations.compare import median_errors
     from solarflow.operations.simulate import simulate_sunspot
 
     scan, truth_store, maps, picture = (output / name for name in ("scan.zarr", "truth.zarr", "maps.zarr", "maps.png"))
@@ -125,7 +124,7 @@ def demo(
         run_job("Inverting", sf.invert(obs), maps, [scan], overwrite, client, None)
     atm = xr.open_zarr(maps).compute()
     console.print("Median error against the truth, where the signal is not weak:")
-    for name, error in median_errors(atm, xr.open_zarr(truth_store)).items():
+    for name, error in sf.compare(atm, xr.open_zarr(truth_store))["median_error"].to_series().items():
         console.print(f"  {name:<16}{error:8.3g} {atm[name].attrs['units'].replace('1', '')}".rstrip())
     sf.plot_overview(atm).savefig(picture, dpi=130)
     console.print(f"Wrote {picture}")

@@ -110,11 +110,6 @@ def counted_pairs(
     return pairs
 
 
-def median_errors(atm: xr.Dataset, truth: xr.Dataset) -> dict[str, float]:
-    """The median absolute error of each of `COMPARED`, where the signal is not flagged as weak."""
-    return dict(compare(atm, truth)["median_error"].to_series())
-
-
 def _checked_names(result: xr.Dataset, reference: xr.Dataset, names: Sequence[str] | str | None) -> list[str]:
     if not isinstance(result, xr.Dataset) or not isinstance(reference, xr.Dataset):
         raise SolarflowError("compare takes two Datasets of maps, as from invert or open_maps.")
