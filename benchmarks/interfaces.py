@@ -11,7 +11,7 @@ import numpy as np
 import solarflow as sf
 from benchmarks.jobs import watch
 from benchmarks.timing import header, machine, rate, row
-from solarflow.io.layout import tile_shape
+from solarflow.dataset.layout import tile_shape
 from solarflow.jobs.tiling import retile
 from solarflow.operations.simulate import simulate_sunspot
 

@@ -16,9 +16,9 @@ import xarray as xr
 
 import solarflow as sf
 from benchmarks.timing import header, machine, rate, row
-from solarflow.io.layout import map_attributes
 from solarflow.jobs.tiling import retile
 from solarflow.operations.simulate import simulate_sunspot
+from solarflow.variables import map_attributes
 
 import slits
 

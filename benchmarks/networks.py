@@ -6,7 +6,7 @@ import numpy as np
 
 import solarflow as sf
 from benchmarks.timing import REAL_DATA, header, machine, row
-from solarflow.nn.registry import SHIPPED
+from solarflow.nn.cache import SHIPPED
 
 import slits
 from synthetic import PLAIN

@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -10,12 +11,13 @@ import xarray as xr
 import solarflow as sf
 from benchmarks import peer
 from benchmarks.timing import REAL_DATA, header, machine, rate, row
+from solarflow.atmospheres.milne_eddington.draws import draw_broadly
+from solarflow.dataset.calibration import read_calibration
+from solarflow.dataset.settings import read_settings
 from solarflow.fitting.levenberg_marquardt import Stopping
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.solver import fit_block
-from solarflow.fitting.triage import triage
-from solarflow.operations.alignment import velocity_zero_for
-from solarflow.simulation.atmospheres import draw_broadly
+from solarflow.fitting.screening import screen
+from solarflow.fitting.search import fit_block
 
 import slits
 import synthetic
@@ -93,14 +95,14 @@ def real_plain_rows():
 def best_of_many_starts(obs, atm, starts=30):
     """Each pixel's least reduced χ² from random starts, run to a tighter tolerance than the default."""
     instrument, rng = synthetic.HINODE, np.random.default_rng(SEED)
-    zero, quiet = velocity_zero_for(obs, instrument), obs.quiet_profile.values
-    problem = Problem(instrument, atm.weights.values, {}, weak_polarization=0, quiet_profile=quiet, velocity_zero=zero)
-    block = triage(problem, obs.profiles.values, obs.noise.values[None, :, None])
+    problem = Problem(instrument, replace(read_settings(atm), weak_polarization=0), read_calibration(atm, instrument))
+    block = screen(problem, obs.profiles.values, obs.noise.values[None, :, None])
+    guess = problem.atmosphere.simplest.start(problem, block.estimates)
     count, best = len(block.profiles), np.inf
     for _ in range(starts):
         start = draw_broadly(rng, count)
-        start[:, 1:3] = block.survey.guess[:, 1:3] + rng.normal(0, 25, (count, 2))
-        start[:, 7:9] = block.survey.guess[:, 7:9]
+        start[:, 1:3] = guess[:, 1:3] + rng.normal(0, 25, (count, 2))
+        start[:, 7:9] = guess[:, 7:9]
         start[:, 10] = rng.normal(0, 2.5, count)
         best = np.minimum(best, fit_block(problem, block, start, Stopping(1e-2, 150, 0.005)).chi2)
     return best / (problem.noise_model.chi2 * (1 - 11 / problem.noise_model.points))

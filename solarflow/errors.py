@@ -7,6 +7,10 @@ class SolarflowError(ValueError):
     """Input that solarflow cannot use. The message says what arrived and what to do."""
 
 
+class MapsNotProfilesError(SolarflowError):
+    """Files of maps, given where Stokes profiles were expected."""
+
+
 # OSError comes first, or Dask cannot rebuild these when they travel from a worker or a scheduler.
 class MissingInputError(FileNotFoundError, SolarflowError):
     """A path that does not exist, or holds nothing to read."""

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 import solarflow as sf
-from solarflow.variables import NAMES
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
 
 NOISE = 1e-3
 PLAIN = {"filling_factor": 1}

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.variables import CORRELATIONS, NAMES
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
+from solarflow.variables import CORRELATIONS
 
 from synthetic import HINODE, NOISE, PLAIN, atmospheres, miss, observe
 

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.fitting.line_centers import line_velocities
+from solarflow.calibration.line_centers import line_velocities
 
 import exact
 import slits

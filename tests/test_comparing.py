@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.variables import DAMPING, FIELD, FILLING, GRADIENT, OPACITY, SOURCE, WIDTH
+from solarflow.atmospheres.milne_eddington.parameters import DAMPING, FIELD, FILLING, GRADIENT, OPACITY, SOURCE, WIDTH
 
 from synthetic import as_dataset, atmospheres, partly_filled
 

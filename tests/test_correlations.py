@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import solarflow as sf
-from solarflow.variables import CORRELATED, CORRELATIONS, NAMES
+from solarflow.variables import CORRELATIONS
 
 from synthetic import HINODE, NOISE, PLAIN, as_dataset, atmospheres, observe, quiet_profile
 
@@ -12,7 +12,7 @@ def test_correlations_are_those_of_repeated_fits(inclination):
     truth = as_dataset(np.tile([700, inclination, 30, 0.5, 30, 12, 0.2, 0.25, 0.75, 0.6, 0.8], (3000, 1)))
     quiet = quiet_profile(HINODE)
     atm = sf.invert(observe(truth, HINODE, quiet=quiet), HINODE, "least-squares", noise=NOISE, quiet_profile=quiet)
-    scatter = [np.corrcoef(atm[NAMES[a]], atm[NAMES[b]])[0, 1] for a, b in CORRELATED]
+    scatter = [np.corrcoef(atm[a], atm[b])[0, 1] for a, b in CORRELATIONS.values()]
     assert max(np.abs(scatter)) > 0.5
     # A correlation of 3000 draws is itself uncertain by 0.02.
     np.testing.assert_allclose([atm[name].median() for name in CORRELATIONS], scatter, atol=0.06)

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from scipy.io import readsav
 
 import solarflow as sf
+from solarflow.dataset.layout import instrument_of
 from solarflow.io import pointing
-from solarflow.io.layout import instrument_of
 
 import archives
 import slits

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.io.chunks import ChunkFormat, is_sound
 from solarflow.jobs import fingerprints
+from solarflow.storage.chunks import ChunkFormat, is_sound
 
 import slits
 from faults import assert_whole, computed, maps, stored

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import solarflow as sf
-from solarflow.io.layout import instrument_of
+from solarflow.dataset.layout import instrument_of
 
 from synthetic import HINODE, NOISE, SHARP, SIX_POINTS, atmospheres, observe
 

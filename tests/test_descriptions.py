@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.io.description import read_setup
 from solarflow.physics.units import to_air
+from solarflow.reading.description_files import read_setup
 
 GRID = (6302.2 + 0.0215 * np.arange(28)).round(4)
 OFFSETS = np.arange(-4.0, 5)  # in whole mÅ, so that they look like an index

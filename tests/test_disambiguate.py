@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.ambiguity import solver
+from solarflow.ambiguity import minimum_energy as solver
 from solarflow.ambiguity.annealing import sweep
 from solarflow.ambiguity.energy import energy_map
 from solarflow.simd.arrays import lane_array

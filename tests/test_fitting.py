@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.fitting import solver
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
+from solarflow.fitting import search as solver
 from solarflow.nn.projected.network import GatedNetwork
 from solarflow.nn.recipe import Prediction
-from solarflow.variables import NAMES
 
 from synthetic import (
     HINODE,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.io.readers import hinode
+from solarflow.instruments.hinode import scans as hinode
 
 import slits
 

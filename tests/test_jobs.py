@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow.errors import MissingInputError, OutputExistsError
-from solarflow.io.locations import UNFINISHED, publish
 from solarflow.jobs import preflight, runs, tile, tiling
+from solarflow.storage.locations import UNFINISHED, publish
 
 import faults
 from faults import assert_whole, computed, maps, until

@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 import solarflow as sf
 from solarflow.cli.app import app
-from solarflow.nn import registry
+from solarflow.nn import cache as registry
+from solarflow.nn.cache import SHIPPED, keep, pinned
 from solarflow.nn.quality import shortcoming
-from solarflow.nn.registry import SHIPPED, keep, pinned
 
 from synthetic import NOISE, SIX_POINTS, atmospheres, observe
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import solarflow as sf
 from solarflow.cli.app import app
-from solarflow.nn import registry
+from solarflow.nn import cache as registry
 from solarflow.nn.training import rectangular
 from solarflow.operations.simulate import simulate_sunspot
 

@@ -13,19 +13,22 @@ from safetensors.numpy import save_file
 
 import solarflow as sf
 from solarflow import Status
+from solarflow.atmospheres.registry import as_atmosphere
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.triage import triage
+from solarflow.fitting.screening import screen
+from solarflow.fitting.settings import Settings
+from solarflow.fitting.training import Frame
 from solarflow.nn import files
+from solarflow.nn.cache import SHIPPED
 from solarflow.nn.projected import inference
-from solarflow.nn.projected.features import Frame, describe
-from solarflow.nn.projected.targets import N_OUTPUTS, decode, encode
-from solarflow.nn.recipe import misses
-from solarflow.nn.registry import SHIPPED
+from solarflow.nn.projected.features import describe
+from solarflow.nn.projected.network import count_outputs
 from solarflow.nn.training import gated
 from solarflow.nn.training.devices import run_on
 
 from synthetic import HINODE, NOISE, PLAIN, SHARP, SIX_POINTS, at_noise_level, atmospheres, coverage, miss, observe
 
+FULL = as_atmosphere("milne-eddington")
 SHIPPED_FILE = SHIPPED / "hinode-sp.safetensors"
 ANGLES_AND_FLOW = ("field_strength", "inclination", "azimuth", "los_velocity")
 
@@ -37,12 +40,12 @@ def alone(obs, instrument=HINODE, **options):
 @pytest.mark.parametrize(("width", "depth"), [(37, 3), (8, 1)])
 def test_the_kernel_computes_what_torch_does(width, depth):
     model = sf.load_model(SHIPPED_FILE)
-    problem = Problem(HINODE, np.ones(4), HINODE.held(PLAIN))
-    block = triage(problem, observe(atmospheres(50), HINODE).values, np.full((1, 1, 1), NOISE))
+    problem = Problem(HINODE, Settings.of(HINODE, FULL, weights=np.ones(4), fixed=PLAIN))
+    block = screen(problem, observe(atmospheres(50), HINODE).values, np.full((1, 1, 1), NOISE))
     match = model.match(problem)
-    pixels = (block.profiles, match.samples, problem.used, describe(problem, block, model.window, match)[1])
+    pixels = (block.profiles, match.samples, problem.used, describe(FULL, problem, block, model.window, match)[1])
     inputs = inference.run(model.network.encoder, *pixels)
-    weights = gated.initial_weights(np.random.default_rng(0), inputs.shape[1], width, depth)
+    weights = gated.initial_weights(np.random.default_rng(0), inputs.shape[1], count_outputs(FULL), width, depth)
     preprocessing = {name: array for name, array in model.tensors.items() if not name.endswith(("weight", "bias"))}
     outputs = inference.run(inference.pack(model.window, preprocessing | weights), *pixels)[:, :-1]
     np.testing.assert_allclose(outputs, run_on("cpu", gated.forward, weights, inputs), atol=5e-5)
@@ -66,9 +69,8 @@ def test_targets_decode_to_their_atmospheres_in_any_frame(seed, azimuth, polarit
     rows[:, :2] = rows[:, :2].clip([5, 1], [6000, 179])
     rows[:, 7:9] *= continuum
     frame = Frame(*np.outer([continuum, azimuth, polarity, velocity], np.ones(20)))
-    targets = encode(rows, frame)
-    decoded, _ = decode(np.pad(targets, ((0, 0), (0, N_OUTPUTS - targets.shape[1]))), frame)
-    assert (misses(decoded, rows) <= 1e-4 * (abs(rows) + max(continuum, 10))).all()
+    decoded = FULL.training.decode(FULL.training.encode(rows, frame, True), frame)
+    assert (FULL.training.misses(decoded, rows) <= 1e-4 * (abs(rows) + max(continuum, 10))).all()
 
 
 @pytest.mark.parametrize("shift", [0, 0.008, 3 * 0.021549])

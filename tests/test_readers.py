@@ -15,9 +15,9 @@ from astropy.io import fits
 from upath import UPath
 
 import solarflow as sf
+from solarflow.dataset.layout import instrument_of
 from solarflow.io import pointing
-from solarflow.io.layout import instrument_of
-from solarflow.operations.summary import summarize
+from solarflow.operations.summarize import summarize
 
 import archives
 from archives import CENTER, COLUMNS, ROWS, SCALE, SHAPE, SPOT
@@ -176,7 +176,7 @@ def test_series_keep_each_frames_own_motion(write, tmp_path):
 
 @pytest.mark.parametrize(("name", "options"), [("phi", {}), ("phi-blue", {"blue": True, "first_release": True})])
 def test_phi_is_on_its_named_grid_whatever_the_orbit(name, options, tmp_path):
-    from solarflow.nn.window import Window, place
+    from solarflow.nn.samples import Window, place
 
     instrument = instrument_of(sf.open_stokes(archives.phi(tmp_path, **options)).attrs)
     assert place(Window.around_lines(sf.Instrument.named(name)), instrument).line_shifts == pytest.approx(

@@ -5,7 +5,7 @@ import pytest
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.nn.registry import SHIPPED
+from solarflow.nn.cache import SHIPPED
 
 import slits
 from synthetic import PLAIN, mean_square

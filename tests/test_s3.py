@@ -12,9 +12,9 @@ import xarray as xr
 from upath import UPath
 
 import solarflow as sf
-from solarflow.io.locations import create, locate, read_json
-from solarflow.io.tiles import files_read
+from solarflow.io.lazy_arrays import files_read
 from solarflow.jobs import driver
+from solarflow.storage.locations import create, locate, read_json
 
 import faults
 import slits

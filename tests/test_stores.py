@@ -8,7 +8,7 @@ import xarray as xr
 
 import solarflow as sf
 from solarflow import Status
-from solarflow.nn import registry
+from solarflow.nn import cache as registry
 
 import archives
 import slits

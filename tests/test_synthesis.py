@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solarflow as sf
-from solarflow.physics.synthesis import forward_model, synthesize_jacobian
+from solarflow.atmospheres.milne_eddington.forward import forward_model
+from solarflow.physics.synthesis import synthesize_jacobian
 
 import exact
 from synthetic import HINODE, SHARP, SIX_POINTS, as_dataset, as_rows, atmospheres, partly_filled, quiet_profile

@@ -12,13 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import solarflow as sf
+from solarflow.atmospheres.registry import as_atmosphere
 from solarflow.fitting.problem import Problem
+from solarflow.fitting.settings import Settings
+from solarflow.nn.cache import SHIPPED
 from solarflow.nn.feed import Feed
 from solarflow.nn.projected.batches import make_batch, with_basis
 from solarflow.nn.recipe import Recipe
-from solarflow.nn.registry import SHIPPED
+from solarflow.nn.samples import Window
 from solarflow.nn.schedule import Schedule
-from solarflow.nn.window import Window
 
 from synthetic import NOISE, PLAIN, SIX_POINTS, at_noise_level, atmospheres, miss, observe
 
@@ -39,7 +41,7 @@ def stop_after(last):
 
 
 def test_a_batch_has_15000_profiles_and_500_more_and_depends_only_on_its_number():
-    problem = Problem(SIX_POINTS, np.ones(4), SIX_POINTS.held(None))
+    problem = Problem(SIX_POINTS, Settings.of(SIX_POINTS, as_atmosphere("milne-eddington"), weights=np.ones(4)))
     recipe = with_basis(Recipe(problem, sf.Prior.solar(), 1, Window.around_lines(SIX_POINTS), {}))
     batch = make_batch(recipe, 3)
     assert len(batch.inputs) == len(np.unique(batch.inputs, axis=0)) == 15_500

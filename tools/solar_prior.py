@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from astropy.io import fits
 
-from solarflow.simulation.prior import DEFAULT_FILE, Prior
+from solarflow.atmospheres.milne_eddington.prior import DEFAULT_FILE, Prior
 
 #: The table has no umbra, and its values stop at MERLIN's limits.
 WIDENING = 0.7

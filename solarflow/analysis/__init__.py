@@ -1,1 +1,1 @@
-"""What follows an inversion: judging it, redoing it, and the quantities derived from it."""
+"""Quantities that are derived from a result."""

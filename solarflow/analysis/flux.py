@@ -4,11 +4,12 @@ from typing import Any
 
 import xarray as xr
 
-from solarflow.analysis.field import component, flux_density, vector_geometry
+from solarflow.analysis.components import component, flux_density, vector_geometry
 from solarflow.analysis.propagation import Measured, derived
+from solarflow.dataset.frames import own_frame
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.placement import Geometry
 from solarflow.errors import SolarflowError
-from solarflow.operations.geometry import Geometry
-from solarflow.operations.maps import image_dims, mask_for, parameter
 
 _CM2_PER_M2 = 1e4
 
@@ -21,7 +22,7 @@ def mu(atm: xr.Dataset, *, disc_centre: bool = False) -> xr.DataArray:
     >>> mu(xr.Dataset(), disc_centre=True).item()
     1.0
     """
-    cosine = Geometry.of(atm, disc_centre).normal[2]
+    cosine = Geometry.of(own_frame(atm), disc_centre).normal[2]
     return _map(atm, "mu", Measured(cosine, None, "1", "cosine of the heliocentric angle"))
 
 
@@ -33,7 +34,9 @@ def pixel_area(atm: xr.Dataset, *, disc_centre: bool = False) -> xr.DataArray:
     >>> f"{pixel_area(xr.Dataset(attrs={'pixel_size_x': 1, 'pixel_size_y': 1}), disc_centre=True).item():.3g}"
     '5.21e+15'
     """
-    return _map(atm, "pixel_area", Measured(_area(Geometry.of(atm, disc_centre)), None, "cm2", "area of a pixel"))
+    return _map(
+        atm, "pixel_area", Measured(_area(Geometry.of(own_frame(atm), disc_centre)), None, "cm2", "area of a pixel")
+    )
 
 
 def magnetic_flux(
@@ -64,12 +67,13 @@ def magnetic_flux(
     >>> f"{magnetic_flux(atm, disc_centre=True).signed.item():.3g}"
     '5.21e+18'
     """
-    parameter(atm, "field_strength")
+    maps = Maps(atm)
+    maps.require("field_strength")
     field = field or ("vector" if "azimuth_disambiguated" in atm else "line-of-sight")
-    geometry, radial, error = _radial_field(atm, field, disc_centre)
-    area, dims = _area(geometry), image_dims(atm)
+    geometry, radial, error = _radial_field(maps, field, disc_centre)
+    area, dims = _area(geometry), maps.image_dims
     flux = radial * area
-    wanted = xr.DataArray(True if where is None else mask_for(atm, where))
+    wanted = xr.DataArray(True) if where is None else maps.mask(where)
     counted = wanted & flux.notnull()
 
     def total(name: str, values: xr.DataArray, among: xr.DataArray) -> Measured:
@@ -85,18 +89,18 @@ def magnetic_flux(
     totals = {name: total(name, *part) for name, part in parts.items()}
     totals["area"] = Measured(area.where(counted, 0).sum(dims), None, "cm2", "area that was counted")
     totals["missing_pixels"] = Measured((wanted & ~counted).sum(dims), None, "1", "pixels without data")
-    return derived(atm, totals).assign_attrs(flux_field=field)
+    return derived(maps.dataset, totals).assign_attrs(flux_field=field)
 
 
-def _radial_field(atm: xr.Dataset, field: str, disc_centre: bool) -> tuple[Geometry, Any, Any]:
+def _radial_field(maps: Maps, field: str, disc_centre: bool) -> tuple[Geometry, Any, Any]:
     if field == "vector":
-        geometry = vector_geometry(atm, disc_centre)
+        geometry = vector_geometry(maps, disc_centre)
         return geometry, *component(geometry, geometry.normal)
     if field != "line-of-sight":
         raise SolarflowError(f"field is 'vector' or 'line-of-sight'; got {field!r}.")
-    geometry, densities = Geometry.of(atm, disc_centre), flux_density(atm)
+    geometry, densities = Geometry.of(maps.dataset, disc_centre), Maps(flux_density(maps.dataset))
     radial, error = (
-        xr.DataArray(densities[name].variable) / geometry.normal[2] if name in densities else None
+        densities[name] / geometry.normal[2] if name in densities else None
         for name in ("los_flux_density", "los_flux_density_error")
     )
     return geometry, radial, error

@@ -5,12 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solarflow.analysis.pixel import Profiles
 from solarflow.analysis.propagation import Measured, derived
-from solarflow.errors import SolarflowError
-from solarflow.io.layout import SPECTRAL_DIMS
-from solarflow.operations.alignment import stokes_of
-from solarflow.operations.inputs import Observation
+from solarflow.dataset.alignment import picked, stokes_of
+from solarflow.dataset.observation import Observation, Profiles, profiles_of
 
 _DEGREES = {"total": "QUV", "linear": "QU", "circular": "V"}
 
@@ -29,15 +26,10 @@ def polarization(obs: Profiles) -> xr.Dataset:
     >>> round(degrees.linear.item(), 3), degrees.circular.item(), degrees.net_circular.item()
     (0.025, 0.1, 0.0)
     """
-    profiles = obs.get("profiles") if isinstance(obs, xr.Dataset) else obs
-    if profiles is None or not set(SPECTRAL_DIMS) <= set(profiles.dims) or "I" not in stokes_of(profiles):
-        raise SolarflowError("Degrees of polarization need an observation: profiles with Stokes I, not maps.")
-    if (
-        isinstance(obs, xr.Dataset)
-        and "instrument" in obs.attrs
-        and (mask := Observation.of(obs, None).instrument.mask).any()
-    ):
-        profiles = profiles.isel(wavelength=~mask)
+    profiles = profiles_of(obs)
+    if isinstance(obs, xr.Dataset) and "instrument" in obs.attrs:
+        observation = Observation.of(obs)
+        profiles = picked(profiles, wavelength=np.sort(observation.order[~observation.instrument.mask]))
     profiles = profiles.astype(np.result_type(profiles.dtype, np.float32), copy=False)
     stokes = {name: profiles.isel(stokes=place) for place, name in enumerate(stokes_of(profiles))}
     noise = {name: one["noise"].variable for name, one in stokes.items() if "noise" in one.coords}

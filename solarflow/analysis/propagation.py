@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from solarflow.io.layout import SPECTRAL_DIMS
-from solarflow.operations.maps import map_sizes, parameter
-from solarflow.variables import NAMES
+from solarflow.dataset.maps import Maps
+from solarflow.variables import FIELD_PARAMETERS, SPECTRAL_DIMS
 
 
 class Measured(NamedTuple):
@@ -21,25 +20,25 @@ class Measured(NamedTuple):
     long_name: str
 
 
-def propagate(atm: xr.Dataset, slopes: Mapping[str, Any]) -> xr.DataArray | None:
+def propagate(maps: Maps, slopes: Mapping[str, Any]) -> xr.DataArray | None:
     """√(gᵀ C g), for the derivatives g with respect to parameters. An absent correlation counts as 0."""
-    needed = [name for name in slopes if name != "filling_factor" or "filling_factor_error" in atm]
-    if not all(f"{name}_error" in atm for name in needed):
+    needed = [name for name in slopes if name != "filling_factor" or "filling_factor_error" in maps]
+    if not all(f"{name}_error" in maps for name in needed):
         return None
-    spread = {name: slopes[name] * parameter(atm, f"{name}_error") for name in sorted(needed, key=NAMES.index)}
+    spread = {name: slopes[name] * maps[f"{name}_error"] for name in sorted(needed, key=FIELD_PARAMETERS.index)}
     if "filling_factor" in spread:
         # Held or resting at 1 it does not scatter: the field's own error is then that of the flux density.
-        spread["filling_factor"] = spread["filling_factor"].where(parameter(atm, "filling_factor") < 1, 0)
+        spread["filling_factor"] = spread["filling_factor"].where(maps["filling_factor"] < 1, 0)
     variance: Any = sum(term**2 for term in spread.values())
     for a, b in combinations(spread, 2):
-        if (name := f"{a}_{b}_correlation") in atm:
-            variance = variance + 2 * atm[name].variable * spread[a].variable * spread[b].variable
+        if (name := f"{a}_{b}_correlation") in maps:
+            variance = variance + 2 * maps[name].variable * spread[a].variable * spread[b].variable
     return variance.clip(min=0) ** 0.5
 
 
 def derived(source: xr.Dataset, quantities: Mapping[str, Measured]) -> xr.Dataset:
     """Each quantity and its ``_error``, with the pointing and the attributes of `source`."""
-    variables, order = {}, list(map_sizes(source))
+    variables, order = {}, list(Maps(source).sizes)
     for name, (value, error, units, long_name) in quantities.items():
         for suffix, prefix, values in (("", "", value), ("_error", "standard deviation of the ", error)):
             if values is not None:

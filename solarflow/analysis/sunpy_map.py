@@ -4,9 +4,9 @@ from typing import Any
 
 import xarray as xr
 
-from solarflow.analysis.named import named_maps
+from solarflow.analysis.by_name import named_maps
+from solarflow.dataset.maps import Maps
 from solarflow.errors import SolarflowError
-from solarflow.io.frames import own_frame
 from solarflow.io.pointing import grid_of
 from solarflow.io.times import bundled_time_tables
 from solarflow.io.wcs import fits_header
@@ -18,10 +18,11 @@ def to_map(atm: xr.Dataset, name: str) -> Any:
     `name` is a variable of `atm`, or of what `flux_density`, `heliographic`, `vertical_current` or `continuum` give.
     ``.save("map.fits")`` writes it.
     """
+    atm = Maps(atm).dataset
     grid_of(atm)
     if missing := [key for key in ("date_obs", "observer_distance") if key not in atm.coords]:
         raise SolarflowError(f"sunpy needs the time and the observer, and these maps lack {' and '.join(missing)}.")
-    maps = named_maps(own_frame(atm), name)
+    maps = named_maps(atm, name)
     return _sunpy_map(maps[name].transpose("y", "x").values, fits_header(maps, name))
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solarflow.analysis.field import flux_density
-from solarflow.analysis.flags import flagged
+from solarflow.analysis.components import flux_density
 from solarflow.analysis.propagation import Measured, derived
+from solarflow.dataset.maps import Maps
 from solarflow.errors import SolarflowError
-from solarflow.operations.maps import image_dims, mask_for, parameter
 from solarflow.physics.units import to_number
+from solarflow.variables import VelocityReference
 
 #: Quiet Sun has less flux density than this along and across the line of sight, in G. Noise alone gives 100 across.
 _QUIET = (50, 250)
@@ -27,13 +27,14 @@ def continuum(atm: xr.Dataset) -> xr.DataArray:
     >>> continuum(xr.Dataset({"source_function": 0.25, "source_gradient": 0.5})).item()
     0.75
     """
-    level = parameter(atm, "source_function") + parameter(atm, "source_gradient")
+    maps = Maps(atm)
+    level = maps["source_function"] + maps["source_gradient"]
     if "quiet_profile" in atm and "filling_factor" in atm:
-        filling = parameter(atm, "filling_factor")
+        filling = maps["filling_factor"]
         quiet = atm["quiet_profile"].variable.max("wavelength").astype(level.dtype)
         level = level + ((1 - filling) * (xr.DataArray(quiet) - level)).where(filling < 1, 0)
-    units = atm["source_function"].attrs.get("units", "1")
-    return derived(atm, {"continuum": Measured(level, None, units, "continuum intensity")})["continuum"]
+    units = maps.units("source_function") or "1"
+    return derived(maps.dataset, {"continuum": Measured(level, None, units, "continuum intensity")})["continuum"]
 
 
 def relative_velocity(atm: xr.Dataset, reference: str | xr.DataArray = "quiet Sun", velocity: Any = 0.0) -> xr.Dataset:
@@ -53,34 +54,39 @@ def relative_velocity(atm: xr.Dataset, reference: str | xr.DataArray = "quiet Su
     >>> relative_velocity(atm, atm.los_velocity < 2).los_velocity.values.tolist()
     [0.0, 0.0, 0.0, 0.0, 2.0]
     """
-    measured, dims = parameter(atm, "los_velocity"), image_dims(atm)
-    name = reference if isinstance(reference, str) else "chosen pixels"
-    sample = measured.astype(float).where(_region(atm, reference).variable & ~flagged(atm).variable)
+    maps, name = Maps(atm), _named(reference)
+    measured, dims = maps["los_velocity"], maps.image_dims
+    region = maps.mask(reference) if name is VelocityReference.CHOSEN_PIXELS else _region(maps, name)
+    sample = measured.astype(float).where(region.variable & ~maps.flagged().variable)
     count = xr.apply_ufunc(_enough, sample.count(dims), kwargs={"name": name}, dask="parallelized", output_dtypes=[int])
     mean = sample.sum(dims) / count
     zero = mean - to_number(velocity, "km/s", "velocity")
     scatter = np.sqrt(((sample - mean) ** 2).sum(dims) / (count - 1) / count)
-    error = np.hypot(parameter(atm, "los_velocity_error"), scatter) if "los_velocity_error" in atm else None
+    error = np.hypot(maps["los_velocity_error"], scatter) if "los_velocity_error" in atm else None
     quantities = {
         "los_velocity": Measured(measured - zero, error, "km/s", "line-of-sight velocity"),
         "zero_point": Measured(zero, scatter, "km/s", "velocity that was subtracted"),
     }
-    return derived(atm, quantities).assign_attrs(velocity_reference=name)
+    return derived(maps.dataset, quantities).assign_attrs(velocity_reference=str(name))
 
 
-def _region(atm: xr.Dataset, reference: str | xr.DataArray) -> xr.DataArray:
+def _named(reference: str | xr.DataArray) -> VelocityReference:
     if not isinstance(reference, str):
-        return xr.DataArray(mask_for(atm, reference))
-    name = reference.lower().replace("_", " ").replace("-", " ")
-    if name not in ("quiet sun", "umbra"):
+        return VelocityReference.CHOSEN_PIXELS
+    name = reference.upper().replace(" ", "_").replace("-", "_")
+    if name not in ("QUIET_SUN", "UMBRA"):
         raise SolarflowError(f"The reference is 'quiet Sun', 'umbra' or a boolean map; got {reference!r}.")
-    density = flux_density(atm)
+    return VelocityReference[name]
+
+
+def _region(maps: Maps, name: VelocityReference) -> xr.DataArray:
+    density = flux_density(maps.dataset)
     quiet = (abs(density["los_flux_density"]) < _QUIET[0]) & (density["transverse_flux_density"] < _QUIET[1])
-    if name == "quiet sun":
+    if name is VelocityReference.QUIET_SUN:
         return quiet
-    brightness = continuum(atm)
-    level = 1 if "continuum_reference" in atm.attrs else brightness.where(quiet).mean(image_dims(atm))
-    return (brightness < _DARK * level) & (parameter(atm, "field_strength") > _UMBRAL_FIELD)
+    brightness = continuum(maps.dataset)
+    level = 1 if "continuum_reference" in maps.attrs else brightness.where(quiet).mean(maps.image_dims)
+    return (brightness < _DARK * level) & (maps["field_strength"] > _UMBRAL_FIELD)
 
 
 def _enough(count: np.ndarray, name: str) -> np.ndarray:

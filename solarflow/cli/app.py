@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 import solarflow as sf
-from solarflow.cli import analysis, formats, inverting, judging, networks, regularization, watching
+from solarflow.cli import analysis, formats, inverting, networks, regularization, watching
+from solarflow.cli import evaluation as judging
 from solarflow.cli.output import console, errors
 from solarflow.errors import SolarflowError
 

@@ -15,7 +15,7 @@ commands = typer.Typer()
 @commands.command()
 def info(inputs: options.Inputs, instrument: options.Instrument = None) -> None:
     """Say what was recognised, calibrated and assumed, and which network would be used."""
-    from solarflow.operations.summary import open_any, summarize
+    from solarflow.operations.summarize import open_any, summarize
 
     for heading, text in summarize(open_any(inputs, instrument)).items():
         # Headers are the user's text, and must not steer the terminal.
@@ -36,9 +36,9 @@ def simulate(
     detach: options.Detach = False,
 ) -> None:
     """Write the Stokes profiles of a simulated sunspot, as Hinode or another instrument would see it."""
-    from solarflow.io.locations import locate
-    from solarflow.io.stores import check_apart
     from solarflow.operations.simulate import simulate_sunspot
+    from solarflow.storage.locations import locate
+    from solarflow.storage.stores import check_apart
 
     obs, maps = simulate_sunspot(size, seed, sf.load_instrument(instrument or "hinode-sp"), noise)
     if truth is not None:
@@ -58,10 +58,10 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write maps as FITS with world coordinates, or maps or profiles as netCDF."""
-    from solarflow.io.locations import locate
     from solarflow.io.sources import find_inputs
-    from solarflow.io.stores import check_apart
-    from solarflow.operations.summary import open_any
+    from solarflow.operations.summarize import open_any
+    from solarflow.storage.locations import locate
+    from solarflow.storage.stores import check_apart
 
     check_apart(locate(output), find_inputs(inputs))
     sf.export(open_any(inputs, instrument), output, variable or None, overwrite)

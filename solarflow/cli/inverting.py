@@ -11,7 +11,7 @@ from solarflow.cli.options import assignments, numbers
 from solarflow.cli.output import console
 from solarflow.cli.running import run_job, run_work
 from solarflow.errors import OutputExistsError
-from solarflow.jobs.nursery import prepare_workers
+from solarflow.jobs.forkserver import prepare_workers
 
 commands = typer.Typer()
 
@@ -21,6 +21,7 @@ def invert(
     inputs: options.Inputs,
     output: options.Store,
     instrument: options.Instrument = None,
+    atmosphere: options.Atmosphere = "milne-eddington",
     method: Annotated[str, typer.Option(help="refined, least-squares or network.")] = "refined",
     model: Annotated[Path | None, typer.Option(help="A model file. Default: the network that fits.")] = None,
     noise: Annotated[
@@ -57,6 +58,7 @@ def invert(
 
     settings = {
         "instrument": instrument,
+        "atmosphere": atmosphere,
         "method": method,
         "model": model,
         "noise": numbers(noise, "--noise"),
@@ -108,10 +110,10 @@ def demo(
         prepare_workers()
     import xarray as xr
 
-    from solarflow.io.locations import locate
     from solarflow.jobs.recipes import of_dataset
     from solarflow.jobs.work import Setting
     from solarflow.operations.simulate import simulate_sunspot
+    from solarflow.storage.locations import locate
 
     scan, truth_store, maps, picture = (output / name for name in ("scan.zarr", "truth.zarr", "maps.zarr", "maps.png"))
     if picture.exists() and not overwrite:

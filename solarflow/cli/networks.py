@@ -31,6 +31,7 @@ def train(
         Path | None, typer.Option("--output", "-o", help="A model file to write, besides the cache's.")
     ] = None,
     strategy: Annotated[str, typer.Option(help="projected, direct, autoassociative or regularized.")] = "projected",
+    atmosphere: options.Atmosphere = "milne-eddington",
     fixed: options.Fixed = None,
     weights: options.Weights = None,
     prior: Annotated[str | None, typer.Option(metavar="MAPS", help="Draw atmospheres like these results.")] = None,
@@ -50,8 +51,8 @@ def train(
     detach: options.Detach = False,
 ) -> None:
     """Train a network, and keep it where invert finds it. The same command resumes an interrupted training."""
+    from solarflow.nn.cache import cache_problem
     from solarflow.nn.model import check_destination
-    from solarflow.nn.registry import cache_problem
 
     if not like and (adapt or not instrument):
         raise SolarflowError("Give --like OBSERVATION" + (" to adapt to." if adapt else " or --instrument NAME|FILE."))
@@ -61,6 +62,7 @@ def train(
         raise SolarflowError(f"{obstacle} Or name a model file with -o.")
     settings = {
         "strategy": strategy,
+        "atmosphere": atmosphere,
         "fixed": assignments(fixed, "--fixed"),
         "weights": numbers(weights, "--weights"),
         "prior": sf.build_prior(sf.open_maps(prior)) if prior else None,
@@ -105,8 +107,8 @@ class _Training:
         subject: Any = self.subject
         shared = {**self.shared, "on_epoch": lambda epoch, epochs, loss: progress(epoch, epochs)}
         tailored = {name for name, value in self.settings.items() if value not in (None, "projected")}
-        reusable = self.adapt and tailored <= {"fixed", "weights"}
-        model = existing_model(subject, self.settings["fixed"], self.settings["weights"]) if reusable else None
+        fit = {name: self.settings[name] for name in ("fixed", "weights", "atmosphere")}
+        model = existing_model(subject, **fit) if self.adapt and tailored <= set(fit) else None
         model = model or sf.train(subject, **self.settings, **shared)
         if self.adapt:
             model = sf.adapt(model, subject, **shared)

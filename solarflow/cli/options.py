@@ -18,6 +18,7 @@ Instrument = Annotated[
         metavar="FILE.toml|NAME", help="A description of the instrument, or hinode-sp, hmi, phi, phi-blue or asp."
     ),
 ]
+Atmosphere = Annotated[str, typer.Option(metavar="NAME", help="The model: milne-eddington or plain-milne-eddington.")]
 Each = Annotated[bool, typer.Option("--each", help="Give each INPUT a store of its own, in the folder OUTPUT.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output of solarflow.")]
 Scheduler = Annotated[

@@ -10,17 +10,17 @@ if TYPE_CHECKING:
     import xarray as xr
     from distributed import Client
 
-    from solarflow.io.locations import Place
     from solarflow.jobs.runs import OnProgress
     from solarflow.jobs.work import Work
+    from solarflow.storage.locations import Place
 
 
 def open_input(inputs: Sequence["Place"], output: "Place", instrument: str | None = None) -> "xr.Dataset":
     """The observation, in tiles fit for a job."""
-    from solarflow.io.locations import locate
-    from solarflow.io.opening import find_inputs
-    from solarflow.io.stores import check_apart
     from solarflow.jobs.tiling import retile
+    from solarflow.operations.open_stokes import find_inputs
+    from solarflow.storage.locations import locate
+    from solarflow.storage.stores import check_apart
 
     paths = find_inputs(inputs)
     check_apart(locate(output), paths)
@@ -38,9 +38,9 @@ def run_job(
     detach: bool = False,
 ) -> None:
     """Write a lazy Dataset that was made from `inputs`, and whose attributes hold all its settings."""
-    from solarflow.io.locations import locate
-    from solarflow.io.opening import find_inputs
     from solarflow.jobs.recipes import of_dataset
+    from solarflow.operations.open_stokes import find_inputs
+    from solarflow.storage.locations import locate
 
     paths = find_inputs(inputs) if inputs else []
     run_work(title, of_dataset(dataset, locate(output), paths, overwrite), scheduler, workers, detach)
@@ -56,8 +56,8 @@ def run_function(
     detach: bool,
 ) -> None:
     """Run ``function(progress)`` as `solarflow.jobs.run` does."""
-    from solarflow.io.locations import locate
     from solarflow.jobs.work import FunctionWork
+    from solarflow.storage.locations import locate
 
     run_work(title, FunctionWork(locate(output), function, unit), scheduler, workers, detach)
 

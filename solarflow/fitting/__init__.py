@@ -1,1 +1,1 @@
-"""Bounded least squares on the forward kernel."""
+"""Bounded least squares with errors, for any `Atmosphere`."""

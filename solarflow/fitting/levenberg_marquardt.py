@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solarflow.fitting.normal_equations import accumulate
-from solarflow.fitting.step import Constraints, propose
+from solarflow.fitting.normal_equations import GaussianPrior, accumulate, add_prior
+from solarflow.fitting.step import propose
 from solarflow.fitting.uncertainty import NoiseModel, estimate_errors
-from solarflow.physics.forward import N_COLUMNS, ForwardModel, Workspace, new_workspace
+from solarflow.physics.kernel import Constraints, Kernel, Workspace
 from solarflow.simd.arrays import lane_array, lanes, local, read_only
-from solarflow.simd.compiling import inline, kernel, routine
+from solarflow.simd.compiling import class_constant, inline, kernel, routine
 from solarflow.simd.functions import clip, maximum
 from solarflow.simd.lanes import LANES, Lanes, Mask, any_lane, broadcast, in_lane, where
-from solarflow.variables import N_CORRELATIONS, N_PARAMETERS
 
 
 class Stopping(NamedTuple):
@@ -34,19 +33,23 @@ class Fits(NamedTuple):
     chi2: np.ndarray  # the sum of squared weighted residuals
     converged: np.ndarray
     iterations: np.ndarray
-    correlations: np.ndarray = np.zeros((1, N_CORRELATIONS), np.float32)  # of the errors; a network gives none
+    correlations: np.ndarray  # of the errors
+
+    @classmethod
+    def blank(cls, count: int, parameters: int, pairs: int) -> "Fits":
+        """Fits that any descent improves on."""
+        values, errors, correlations = (np.zeros((count, n), np.float32) for n in (parameters, parameters, pairs))
+        chi2 = np.full(count, np.inf, np.float32)
+        return cls(values, errors, chi2, np.zeros(count, bool), np.zeros(count, np.int32), correlations)
 
 
-def new_fits(count: int) -> Fits:
-    """Fits that any descent improves on."""
-    return Fits(
-        parameters=np.zeros((count, N_PARAMETERS), np.float32),
-        errors=np.zeros((count, N_PARAMETERS), np.float32),
-        chi2=np.full(count, np.inf, np.float32),
-        converged=np.zeros(count, bool),
-        iterations=np.zeros(count, np.int32),
-        correlations=np.zeros((count, N_CORRELATIONS), np.float32),
-    )
+class Rules(NamedTuple):
+    """All that a descent goes by, besides its kernel and its pixels."""
+
+    limits: Constraints
+    prior: GaussianPrior
+    noise: NoiseModel
+    stopping: Stopping
 
 
 class _Lanes(NamedTuple):
@@ -56,68 +59,50 @@ class _Lanes(NamedTuple):
     by_stokes: np.ndarray  # (stokes, column, column): the products at `best`
     products: np.ndarray  # their sum
     progress: np.ndarray
+    correlations: np.ndarray
 
 
 _DAMPING, _ITERATIONS, _PROMISE, _RIVAL = range(4)
 
 
 def descend(
-    model: ForwardModel,
-    limits: Constraints,
-    noise: NoiseModel,
-    stopping: Stopping,
+    model: Kernel,
+    rules: Rules,
     profiles: np.ndarray,
     weight: np.ndarray,
     pixels: np.ndarray,
     start: np.ndarray,
-    rival: np.ndarray | float = np.inf,
+    rival: np.ndarray,
 ) -> Fits:
     """Minimise Σ (weight · residual)² for ``profiles[pixels]``, each from its row of `start`.
 
     `weight` is (pixel, stokes, sample), with one pixel if it is the same for all. Data of zero
     weight may be NaN. A descent stops early once it has no prospect of a χ² below `rival`.
     """
-    fits = new_fits(len(pixels))
-    fits.parameters[:] = np.clip(start, limits.low, limits.high)
+    places, pairs = start.shape[1], len(rules.noise.pairs)
+    fits = Fits.blank(len(pixels), places, pairs)
+    fits.parameters[:] = np.clip(start, rules.limits.low, rules.limits.high)
     fits.chi2[:] = rival
-    state = _Lanes(
-        job=np.full(LANES, -1),
-        observed=lane_array(len(model.band), 4),
-        best=lane_array(N_PARAMETERS),
-        by_stokes=lane_array(4, N_COLUMNS, N_COLUMNS),
-        products=lane_array(N_COLUMNS, N_COLUMNS),
-        progress=lane_array(4),
-    )
+    shapes = (model.samples(), 4), (places,), (4, 1 + places, 1 + places), (1 + places, 1 + places), (4,), (pairs,)
+    state = _Lanes(np.full(LANES, -1), *(lane_array(*shape) for shape in shapes))
     if len(pixels):
-        _run(
-            model,
-            new_workspace(model),
-            state,
-            limits,
-            noise,
-            stopping,
-            read_only(profiles),
-            read_only(weight),
-            pixels,
-            fits,
-        )
+        _run(model, Workspace.of(model, places), state, rules, read_only(profiles), read_only(weight), pixels, fits)
     return fits
 
 
 @kernel
 def _run(
-    model: ForwardModel,
+    model: Kernel,
     work: Workspace,
     state: _Lanes,
-    limits: Constraints,
-    noise: NoiseModel,
-    stopping: Stopping,
+    rules: Rules,
     profiles: np.ndarray,
     weight: np.ndarray,
     pixels: np.ndarray,
     fits: Fits,
 ) -> None:
-    errors, correlations = local(N_PARAMETERS), local(N_CORRELATIONS)
+    columns = class_constant(model, "COLUMNS")
+    errors, correlations = local(columns), lanes(state.correlations)
     for lane in range(LANES):
         # Spare lanes shadow a real pixel, which keeps their arithmetic ordinary and fast.
         job = min(lane, len(pixels) - 1)
@@ -125,20 +110,20 @@ def _run(
         state.job[lane] = lane if lane == job else -1
     taken = busy = min(LANES, len(pixels))
     while busy:
-        done, converged = _iterate(model, work, state, limits, noise, stopping)
+        done, converged = _iterate(model, work, state, rules)
         if not any_lane(done):
             continue
         by_stokes, products, best = lanes(state.by_stokes), lanes(state.products), lanes(state.best)
-        estimate_errors(by_stokes, products, best, limits, noise, errors, correlations)
+        estimate_errors(model, by_stokes, products, best, rules.limits, rules.noise, errors, correlations)
         for lane in range(LANES):
             job = state.job[lane]
             if job < 0 or not in_lane(done, lane):
                 continue
-            for p in range(N_PARAMETERS):
+            for p in range(len(best)):
                 fits.parameters[job, p] = state.best[p, lane]
                 fits.errors[job, p] = in_lane(errors[p], lane)
-            for pair in range(N_CORRELATIONS):
-                fits.correlations[job, pair] = in_lane(correlations[pair], lane)
+            for pair in range(len(correlations)):
+                fits.correlations[job, pair] = state.correlations[pair, lane]
             fits.chi2[job] = state.products[0, 0, lane]
             fits.converged[job] = in_lane(converged, lane)
             fits.iterations[job] = state.progress[_ITERATIONS, lane]
@@ -170,30 +155,26 @@ def _load(
         if new_weights:
             for sample in range(len(values)):
                 work.weight[sample, s, lane] = weights[sample]
-    for p in range(N_PARAMETERS):
-        work.atmosphere[p, lane] = fits.parameters[job, p]
+    for p in range(len(work.values)):
+        work.values[p, lane] = fits.parameters[job, p]
     state.progress[_RIVAL, lane] = fits.chi2[job]
     state.progress[_ITERATIONS, lane] = 0
 
 
 @routine
-def _iterate(
-    model: ForwardModel,
-    work: Workspace,
-    state: _Lanes,
-    limits: Constraints,
-    noise: NoiseModel,
-    stopping: Stopping,
-) -> tuple[Mask, Mask]:
-    """Try ``work.atmosphere``, keep it where it is better, and replace it by the next trial."""
-    trial, best, progress = lanes(work.atmosphere), lanes(state.best), lanes(state.progress)
-    products, found = lanes(state.products), local(4, N_COLUMNS, N_COLUMNS)
+def _iterate(model: Kernel, work: Workspace, state: _Lanes, rules: Rules) -> tuple[Mask, Mask]:
+    """Try ``work.values``, keep them where they are better, and replace them by the next trial."""
+    limits, prior, noise, stopping = rules
+    columns = class_constant(model, "COLUMNS")
+    trial, best, progress = lanes(work.values), lanes(state.best), lanes(state.progress)
+    products, found = lanes(state.products), local(4, columns, columns)
     accumulate(model, work, lanes(state.observed), 1 + limits.size, found)
+    add_prior(prior, trial, found)
     fall = products[0, 0] - (found[0, 0, 0] + found[1, 0, 0] + found[2, 0, 0] + found[3, 0, 0])
     first = progress[_ITERATIONS] < 1.0
     better = first | (fall > 0.0)
     _keep(better, found, 1 + limits.size, state)
-    for p in range(N_PARAMETERS):
+    for p in range(len(best)):
         best[p] = where(better, trial[p], best[p])
 
     damping, gain = progress[_DAMPING], fall / progress[_PROMISE]
@@ -201,7 +182,7 @@ def _iterate(
     damping = where(first, stopping.damping, where(better, accepted, maximum(10.0 * damping, 1e-4)))
     progress[_DAMPING] = damping = clip(damping, 1e-7, 1e8)
     progress[_ITERATIONS] += 1.0
-    progress[_PROMISE] = promise = propose(products, best, damping, limits, trial)
+    progress[_PROMISE] = promise = propose(model, products, best, damping, limits, trial)
 
     enough = stopping.tolerance * maximum(products[0, 0], noise.chi2) / noise.points
     converged = (promise < enough) & ((damping < 2e-4) | (~first & (fall < enough)))

@@ -4,9 +4,13 @@ All three live in one symmetric matrix, the products of the columns (residual, J
 [0, 0], the gradient below it, and JᵀJ from [1, 1] on. Only the lower triangle is kept.
 """
 
-from solarflow.physics.forward import N_COLUMNS, STRIP, ForwardModel, Workspace, begin, observe
+from typing import NamedTuple
+
+import numpy as np
+
+from solarflow.physics.kernel import STRIP, Kernel, Workspace, begin, observe
 from solarflow.simd.arrays import lanes, local
-from solarflow.simd.compiling import routine
+from solarflow.simd.compiling import class_constant, inline, routine
 from solarflow.simd.functions import maximum
 from solarflow.simd.lanes import Lanes, broadcast, sqrt
 
@@ -14,17 +18,26 @@ from solarflow.simd.lanes import Lanes, broadcast, sqrt
 RIDGE = 1e-6
 
 
+class GaussianPrior(NamedTuple):
+    """What is known of the parameters before the data. With no rows, nothing is."""
+
+    mean: np.ndarray
+    precision: np.ndarray  # (parameter, parameter)
+    stokes: int  # one whose weight is 1, among whose residuals the prior counts
+
+
 @routine
-def accumulate(model: ForwardModel, work: Workspace, observed: Lanes, columns: int, products: Lanes) -> None:
-    """Fill ``products[stokes]`` at ``work.atmosphere``, given the weighted ``observed[sample, stokes]``."""
-    strip, held = lanes(work.strip, N_COLUMNS, STRIP), local(STRIP)
+def accumulate(model: Kernel, work: Workspace, observed: Lanes, columns: int, products: Lanes) -> None:
+    """Fill ``products[stokes]`` at ``work.values``, given the weighted ``observed[sample, stokes]``."""
+    strip, held = lanes(work.strip, class_constant(model, "COLUMNS"), STRIP), local(STRIP)
     for s in range(4):
         for i in range(columns):
             for j in range(i + 1):
                 products[s, i, j] = broadcast(0.0)
     begin(model, work)
     for start in range(0, len(observed), STRIP):
-        count = observe(model, work, start, True)
+        count = min(STRIP, len(observed) - start)
+        observe(model, work, start, count, True)
         for s in range(4):
             rows, sums = strip[s], products[s]
             for slot in range(count):
@@ -40,6 +53,20 @@ def accumulate(model: ForwardModel, work: Workspace, observed: Lanes, columns: i
                     for slot in range(STRIP):
                         total += held[slot] * rows[j, slot]
                     sums[i, j] = total
+
+
+@inline
+def add_prior(prior: GaussianPrior, values: Lanes, products: Lanes) -> None:
+    """Add (mean − values)ᵀ precision (mean − values) to χ², and its derivatives."""
+    sums = products[prior.stokes]
+    for i in range(len(prior.mean)):
+        pull = broadcast(0.0)
+        for j in range(len(prior.mean)):
+            pull += prior.precision[i, j] * (prior.mean[j] - values[j])
+        sums[0, 0] += (prior.mean[i] - values[i]) * pull
+        sums[1 + i, 0] += pull
+        for j in range(i + 1):
+            sums[1 + i, 1 + j] += prior.precision[i, j]
 
 
 @routine

@@ -6,27 +6,26 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.fitting.normal_equations import RIDGE, factorize, quadratic_form, substitute
-from solarflow.fitting.step import Constraints
-from solarflow.physics.forward import N_COLUMNS
+from solarflow.physics.kernel import Constraints, Kernel, ignorance
 from solarflow.simd.arrays import local
-from solarflow.simd.compiling import inline, routine
+from solarflow.simd.compiling import class_constant, inline, routine
 from solarflow.simd.functions import clip, maximum, minimum
 from solarflow.simd.lanes import Lanes, broadcast, sqrt, where
-from solarflow.variables import CORRELATED, FILLING, GRADIENT, N_PARAMETERS, SOURCE
 
 
 class NoiseModel(NamedTuple):
-    """What noise alone does to a fit."""
+    """What noise alone does to a fit, and what is to be said of its errors."""
 
     variance: np.ndarray  # (stokes,): of a weighted residual, which is the weight squared
     samples: float  # in each Stokes parameter
     points: float  # in all that are used
     chi2: float  # of noise alone
-    ignorance: np.ndarray  # (parameter,): the error of a parameter on which the data are silent
+    pairs: np.ndarray  # (pair, 2): the parameters whose errors' correlation is wanted
 
 
 @routine
 def estimate_errors(
+    model: Kernel,
     by_stokes: Lanes,
     products: Lanes,
     best: Lanes,
@@ -40,8 +39,8 @@ def estimate_errors(
     Weights make H⁻¹ alone wrong. A Stokes parameter's variance is that of its noise or of its
     residuals, whichever is larger, so errors grow where the model fits badly.
     """
-    n = limits.size
-    variance, middle = local(4), local(N_COLUMNS, N_COLUMNS)
+    n, most, f = limits.size, class_constant(model, "COLUMNS"), limits.filling
+    variance, middle = local(4), local(most, most)
     least = broadcast(np.inf)
     # One standard deviation above the mean, so that chance seldom passes for misfit.
     allowance = noise.samples + math.sqrt(2 * noise.samples)
@@ -56,42 +55,42 @@ def estimate_errors(
                 total += variance[s] * by_stokes[s, i, j]
             middle[i, j] = total
 
-    scale, diagonal, ignorance = local(N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
-    continuum = abs(best[SOURCE]) + abs(best[GRADIENT])
+    scale, diagonal, widest = local(most), local(most), local(most)
+    ignorance(best, limits, widest)
     for p in range(n):
-        ignorance[p] = noise.ignorance[p] * (continuum if p in (SOURCE, GRADIENT) else broadcast(1.0))
-        prior = RIDGE * products[1 + p, 1 + p] + least / (ignorance[p] * ignorance[p])
+        prior = RIDGE * products[1 + p, 1 + p] + least / (widest[p] * widest[p])
         middle[1 + p, 1 + p] += least * prior
         scale[p] = (limits.low[p] < limits.high[p]) * 1.0 / sqrt(products[1 + p, 1 + p] + prior)
         diagonal[p] = broadcast(1.0)
 
-    factor, filling, deviation = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS), local(N_PARAMETERS)
-    columns, halves = local(N_PARAMETERS, N_PARAMETERS), local(N_PARAMETERS, N_PARAMETERS)
+    factor, filling, deviation = local(most, most), local(most), local(most)
+    columns, halves = local(most, most), local(most, most)
     factorize(products, scale, diagonal, n, factor)
-    for p in range(N_PARAMETERS):
+    for p in range(len(best)):
         errors[p] = broadcast(0.0)
-    if n > FILLING:
-        _inverse_column(factor, scale, n, FILLING, filling)
+    if n > f:
+        _inverse_column(factor, scale, n, f, filling)
     for p in range(n):
         column = columns[p]
         _inverse_column(factor, scale, n, p, column)
-        if n > FILLING and p != FILLING:
+        if n > f and p != f:
             # A filling factor that rests at 1 cannot scatter, so the others do not scatter with it.
-            resting = (best[FILLING] >= 1.0) & (filling[FILLING] > 0.0)
-            share = where(resting, column[FILLING] / filling[FILLING], 0.0)
+            resting = (best[f] >= 1.0) & (filling[f] > 0.0)
+            share = where(resting, column[f] / filling[f], 0.0)
             for k in range(n):
                 column[k] -= share * filling[k]
         # M ≥ least · H, which holds the result up where cancellation eats the quadratic form.
         deviation[p] = sqrt(maximum(quadratic_form(middle, column, n, halves[p]), least * abs(column[p])))
-        errors[p] = minimum(deviation[p], ignorance[p])
-    _correlate(columns, halves, deviation, n, correlations)
+        errors[p] = minimum(deviation[p], widest[p])
+    _correlate(noise.pairs, columns, halves, deviation, n, correlations)
 
 
 @inline
-def _correlate(columns: Lanes, halves: Lanes, deviation: Lanes, n: int, correlations: Lanes) -> None:
-    for pair, (a, b) in enumerate(CORRELATED):
+def _correlate(pairs: np.ndarray, columns: Lanes, halves: Lanes, deviation: Lanes, n: int, correlations: Lanes) -> None:
+    for pair in range(len(pairs)):
+        a, b = pairs[pair, 0], pairs[pair, 1]
         correlations[pair] = covariance = broadcast(0.0)
-        if b < n:
+        if max(a, b) < n:
             for k in range(n):
                 covariance += columns[a, k] * halves[b, k] + columns[b, k] * halves[a, k]
             correlations[pair] = clip(covariance / maximum(deviation[a] * deviation[b], 1e-30), -1.0, 1.0)

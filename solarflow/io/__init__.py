@@ -1,1 +1,1 @@
-"""Instrument readers, calibration and Zarr stores."""
+"""Files and their formats: FITS and its world coordinates, tables, NumPy, HDF5 and netCDF."""

@@ -157,3 +157,9 @@ def _shape(hdu: Any) -> tuple[int, ...]:
 
 def _is_gzipped(path: AnyPath) -> bool:
     return leading_bytes(path).startswith(GZIP_MAGIC)
+
+
+def in_vacuum(keywords: Keywords, axis: int | None = None) -> bool:
+    """Whether ``WAVEREF`` says so, and the type of this FITS axis does not say otherwise."""
+    in_air = axis is not None and keywords.text(f"CTYPE{axis}").upper().startswith("AWAV")
+    return keywords.text("WAVEREF").lower().startswith("vac") and not in_air

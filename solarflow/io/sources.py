@@ -20,8 +20,8 @@ import numpy as np
 from upath import UPath
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.locations import children, locate
-from solarflow.io.stores import is_store
+from solarflow.storage.locations import children, locate
+from solarflow.storage.stores import is_store
 
 MAX_FILES = 200_000
 #: Deflate, the strongest compression in these formats, shrinks data 1032 times at most.

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, Security, rpc
 from distributed.utils import silence_logging_cmgr
 
 from solarflow.errors import SolarflowError
-from solarflow.jobs.nursery import ALLOCATOR, start_method
+from solarflow.jobs.forkserver import ALLOCATOR, start_method
 
 CONNECT_SECONDS = 10
 MAX_WORKERS = 1024

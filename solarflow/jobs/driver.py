@@ -14,8 +14,7 @@ from distributed import Client, Future
 from distributed.comm import CommClosedError
 
 from solarflow.errors import SolarflowError
-from solarflow.io.locations import Location
-from solarflow.io.tiles import files_read
+from solarflow.io.lazy_arrays import files_read
 from solarflow.jobs import fingerprints
 from solarflow.jobs.job import Frame, Job
 from solarflow.jobs.ledger import Ledger
@@ -23,6 +22,7 @@ from solarflow.jobs.preflight import Requirements, UnfitWorkerError
 from solarflow.jobs.runs import HEARTBEAT_SECONDS, JobError, Run, describe
 from solarflow.jobs.tile import Destination, TileTask
 from solarflow.jobs.tiling import Index, TileGraph, Tiling, tile_graphs
+from solarflow.storage.locations import Location
 
 ATTEMPTS = 3
 #: So many tiles failing in a row are no bad luck, and the rest would fail too.

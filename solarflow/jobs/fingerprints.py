@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from dask.base import tokenize
 
-from solarflow.io.locations import Location
-from solarflow.io.stores import content_stamps
 from solarflow.jobs.tiling import Tiling
 from solarflow.physics.instrument import Instrument
+from solarflow.storage.locations import Location
+from solarflow.storage.stores import content_stamps
 
 Fingerprint = dict[str, str]
 

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import xarray as xr
 
-from solarflow.io.locations import Location
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
+from solarflow.storage.locations import Location
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,6 @@ from functools import cached_property
 from typing import Any
 
 from solarflow.errors import OutputExistsError, SolarflowError
-from solarflow.io.chunks import ChunkFormat, chunk_key
-from solarflow.io.integrity import Inventory, consolidated_arrays
-from solarflow.io.layout import map_attributes
-from solarflow.io.locations import JOB_FOLDER, METADATA, PLAN, UNFINISHED, Location, children, read_json, remove
-from solarflow.io.stores import store_objects
 from solarflow.jobs import fingerprints, series
 from solarflow.jobs.job import Frame, Job
 from solarflow.jobs.ownership import replaceable_arrays, require_ours
@@ -34,6 +29,11 @@ from solarflow.jobs.records import (
 )
 from solarflow.jobs.runs import Run
 from solarflow.jobs.tiling import Index, Tiling
+from solarflow.storage.chunks import ChunkFormat, chunk_key
+from solarflow.storage.integrity import Inventory, consolidated_arrays
+from solarflow.storage.locations import JOB_FOLDER, METADATA, PLAN, UNFINISHED, Location, children, read_json, remove
+from solarflow.storage.stores import store_objects
+from solarflow.variables import map_attributes
 
 _ADVICE = "Choose another name, or pass --overwrite."
 log = logging.getLogger("solarflow")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from solarflow.errors import OutputExistsError
-from solarflow.io.locations import JOB_FOLDER, METADATA, Location, children, read_json
+from solarflow.storage.locations import JOB_FOLDER, METADATA, Location, children, read_json
 
 
 def require_ours(store: Location) -> None:

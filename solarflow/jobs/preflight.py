@@ -8,8 +8,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from solarflow import __version__
-from solarflow.io.locations import Location
 from solarflow.jobs.runs import JobError, describe
+from solarflow.storage.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -12,22 +12,22 @@ from typing import Any
 import xarray as xr
 
 from solarflow import __version__
+from solarflow.dataset.layout import instrument_of
 from solarflow.errors import SolarflowError
-from solarflow.io.description import read_setup
-from solarflow.io.layout import instrument_of
-from solarflow.io.locations import METADATA, Location, Place, read_json
-from solarflow.io.opening import find_frames, find_inputs, open_stokes
-from solarflow.io.setup import Setup
-from solarflow.io.stores import check_apart
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.job import Frame, Job
 from solarflow.jobs.records import read_records, unlisted_frames
 from solarflow.jobs.tiling import Tiling, retile
 from solarflow.jobs.work import ScansWork, StoreWork
+from solarflow.nn.cache import pinned
 from solarflow.nn.model import Model, load_model
-from solarflow.nn.registry import pinned
 from solarflow.operations.invert import invert
+from solarflow.operations.open_stokes import find_frames, find_inputs, open_stokes
+from solarflow.reading.description import Setup
+from solarflow.reading.description_files import read_setup
+from solarflow.storage.locations import METADATA, Location, Place, read_json
+from solarflow.storage.stores import check_apart
 
 MAX_FRAMES = 100_000
 _LABELLED = xr.DataArray | xr.Dataset

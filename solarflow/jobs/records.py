@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from solarflow.errors import check_format
-from solarflow.io.locations import JOB_FOLDER, PLAN, UNFINISHED, Location, read_json
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.job import Job
+from solarflow.storage.locations import JOB_FOLDER, PLAN, UNFINISHED, Location, read_json
 
 #: Format 1 has no checksums and no list of arrays. A store that was begun in it goes on in it.
 FORMAT_VERSION = 2

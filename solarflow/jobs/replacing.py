@@ -4,11 +4,11 @@ The exchange is journalled. If it is cut short the store is marked unfinished, a
 """
 
 from solarflow.errors import OutputExistsError
-from solarflow.io.locations import JOB_FOLDER, METADATA, PLAN, Location, children, read_json, remove, transfer
 from solarflow.jobs import fingerprints
 from solarflow.jobs.ledger import Ledger
 from solarflow.jobs.records import draft_of, encoded, marked
 from solarflow.jobs.runs import Run
+from solarflow.storage.locations import JOB_FOLDER, METADATA, PLAN, Location, children, read_json, remove, transfer
 
 _PURPOSE, _JOURNAL = "purpose.json", "journal.json"
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from solarflow.errors import SolarflowError
-from solarflow.io.locations import GATE, Location, children, create, publish, read_json, remove
+from solarflow.storage.locations import GATE, Location, children, create, publish, read_json, remove
 
 HEARTBEAT_SECONDS = 1.0
 #: A run that has been silent for this long is dead.

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solarflow.dataset.frames import own_frame
 from solarflow.errors import SolarflowError
-from solarflow.io.frames import ATTRIBUTES, NAME, own_frame
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.tiling import Tiling
+from solarflow.variables import FRAME_ATTRIBUTES, FRAME_NAME
 
 TIME = "time"
 #: Those that a series has besides its frames'.
-OWN_COORDINATES = (TIME, NAME, ATTRIBUTES, "frame_wavelength")
+OWN_COORDINATES = (TIME, FRAME_NAME, FRAME_ATTRIBUTES, "frame_wavelength")
 #: Attributes that all frames must have in common.
 _SHARED = ("solarflow_kind", "method", "model_hash")
 
@@ -30,9 +31,9 @@ def as_frame(tiling: Tiling, name: str) -> xr.Dataset:
         for key, variable in dataset.variables.items()
     }
     stacked[TIME] = xr.Variable(TIME, [_start(dataset)])
-    stacked[NAME] = xr.Variable(TIME, np.array([name], object))
+    stacked[FRAME_NAME] = xr.Variable(TIME, np.array([name], object))
     text = json.dumps(dataset.attrs, default=lambda value: np.asarray(value).tolist())
-    stacked[ATTRIBUTES] = xr.Variable(TIME, np.array([text], object))
+    stacked[FRAME_ATTRIBUTES] = xr.Variable(TIME, np.array([text], object))
     if "wavelength" in dataset.indexes:
         stacked["frame_wavelength"] = dataset.variables["wavelength"].to_base_variable().set_dims((TIME, "wavelength"))
     return xr.Dataset(stacked, attrs=dataset.attrs).set_coords([key for key in stacked if key not in dataset.data_vars])
@@ -48,7 +49,7 @@ def open_frame(series: xr.Dataset, index: int) -> xr.Dataset:
     index
         Its place along ``time``.
     """
-    if ATTRIBUTES not in series.coords:
+    if FRAME_ATTRIBUTES not in series.coords:
         raise SolarflowError("This Dataset was not written as a series.")
     return own_frame(series.isel({TIME: index}).drop_attrs(deep=False))
 

@@ -10,14 +10,14 @@ from distributed import Client, default_client
 from upath import UPath
 
 from solarflow.errors import SolarflowError
-from solarflow.io.locations import Place, locate
-from solarflow.io.stores import paths_within
 from solarflow.jobs import recipes
 from solarflow.jobs.cluster import check_workers
 from solarflow.jobs.detaching import launch
 from solarflow.jobs.recipes import Recipe
 from solarflow.jobs.runs import OnProgress, Report
 from solarflow.jobs.work import FunctionWork, Setting, Work
+from solarflow.storage.locations import Place, locate
+from solarflow.storage.stores import paths_within
 
 Scheduler = str | Client | None
 

@@ -10,9 +10,9 @@ import numpy as np
 from dask.typing import Key
 from distributed import secede
 
-from solarflow.io.chunks import ChunkFormat, chunk_key
-from solarflow.io.locations import Location, publish
 from solarflow.jobs.preflight import Requirements
+from solarflow.storage.chunks import ChunkFormat, chunk_key
+from solarflow.storage.locations import Location, publish
 from solarflow.variables import Status
 
 

@@ -16,8 +16,9 @@ from dask.typing import Key
 from distributed import Client, Future
 from distributed.protocol.pickle import dumps
 
+from solarflow.dataset.layout import tile_shape
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import SPECTRAL_DIMS, tile_shape
+from solarflow.variables import SPECTRAL_DIMS
 
 #: Tiles whose graph is spelled out at once.
 _WINDOW = 128

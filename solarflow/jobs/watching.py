@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.locations import JOB_FOLDER, Location, Place, create, locate
 from solarflow.jobs.runs import HEARTBEAT_SECONDS, Heartbeat, OnProgress, Report
+from solarflow.storage.locations import JOB_FOLDER, Location, Place, create, locate
 
 
 def status(output: Place) -> Report:

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from distributed import Client
 
 from solarflow.errors import SolarflowError
-from solarflow.io.locations import JOB_FOLDER, Location
 from solarflow.jobs import replacing
 from solarflow.jobs.cluster import MAX_WORKERS, connect
 from solarflow.jobs.driver import RESUME, Driver
@@ -19,6 +18,7 @@ from solarflow.jobs.ledger import Ledger
 from solarflow.jobs.preflight import Requirements, UnfitWorkerError
 from solarflow.jobs.runs import Heartbeat, JobError, OnProgress, Report, Run, check_free, claim, describe
 from solarflow.jobs.watching import sidecar
+from solarflow.storage.locations import JOB_FOLDER, Location
 
 #: Enough for one scan's tiles to fill the gap while another is opened or finishes.
 _SCANS_AT_ONCE = 4

@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from solarflow.atmospheres.registry import recorded_atmosphere
 from solarflow.errors import OutputExistsError, SolarflowError
 from solarflow.fitting.problem import Problem
+from solarflow.fitting.settings import Settings
 from solarflow.nn import files
 from solarflow.nn.paper.network import PaperNetwork
 from solarflow.nn.projected.network import GatedNetwork
 from solarflow.nn.recipe import Tensors
-from solarflow.nn.window import Match, Window, place
+from solarflow.nn.samples import Match, Window, place
 from solarflow.physics.instrument import Instrument
-from solarflow.variables import PLAIN_MODEL, STOKES
+from solarflow.variables import STOKES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +46,12 @@ class Model:
         """The instrument that it was trained for."""
         return Instrument.from_dict(self.settings["instrument"])
 
+    @cached_property
+    def problem(self) -> Problem:
+        """The fit that it was trained to start."""
+        settings = Settings.of(self.instrument, recorded_atmosphere(self.settings), weights=self.settings["weights"])
+        return Problem(self.instrument, settings, default_weights=self.settings["default_weights"])
+
     @property
     def strategy(self) -> str:
         """How it was trained."""
@@ -67,7 +75,9 @@ class Model:
     @cached_property
     def network(self) -> GatedNetwork | PaperNetwork:
         """The weights, ready to run."""
-        return (GatedNetwork if self.strategy == "projected" else PaperNetwork)(self.window, self.tensors)
+        if self.strategy == "projected":
+            return GatedNetwork(self.problem.atmosphere, self.window, self.tensors)
+        return PaperNetwork(self.window, self.tensors)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write one safetensors file. `overwrite` replaces a solarflow model, and nothing else."""
@@ -75,12 +85,17 @@ class Model:
 
     def match(self, problem: Problem) -> Match:
         """Place the network on a problem's grid, or raise an error that says why it does not fit."""
-        fixed, used = self.instrument.held(None), np.array(self.settings["weights"]) > 0
-        # Weak pixels have taught a projected network with a free filling factor the plain model as well.
-        serves_plain = self.strategy == "projected" and "filling_factor" not in fixed
+        own, asked, used = self.problem.settings, problem.settings, self.problem.used
+        served = [own.fixed]
+        if self.strategy == "projected" and own.atmosphere.may_simplify(own):  # weak pixels have taught it that form
+            served.append({**own.fixed, **own.atmosphere.simplest.held})
         try:
-            if problem.fixed not in [fixed] + [{**fixed, **PLAIN_MODEL}] * serves_plain:
-                raise SolarflowError(f"it holds {fixed or 'nothing'} fixed, and this fit {problem.fixed or 'nothing'}")
+            if asked.atmosphere.simplest != own.atmosphere.simplest:
+                raise SolarflowError(f"its atmosphere is {own.atmosphere}, and this fit's {asked.atmosphere}")
+            if asked.fixed not in served:
+                raise SolarflowError(
+                    f"it holds {own.fixed or 'nothing'} fixed, and this fit {asked.fixed or 'nothing'}"
+                )
             if (problem.used != used).any():
                 raise SolarflowError(f"it takes Stokes {', '.join(np.array(STOKES)[used])}")
             return place(self.window, problem.instrument)

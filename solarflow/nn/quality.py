@@ -7,9 +7,8 @@ import math
 
 import numpy as np
 
-from solarflow.fitting.problem import Problem
-from solarflow.nn.budget import LEAST_EPOCHS, training_options
 from solarflow.nn.model import Model
+from solarflow.nn.options import LEAST_EPOCHS, training_options
 
 #: An untrained network has about 0.8, and a trained one from 0.02 on a spectrograph to 0.2 on few samples of I and V.
 MAX_LOSS = 0.3
@@ -20,9 +19,8 @@ _LEAST_SHARE = 1 / 3
 
 def shortcoming(model: Model) -> str | None:
     """Why a projected network fails the check, if it does."""
-    settings, instrument = model.settings, model.instrument
-    problem = Problem(instrument, np.array(settings["weights"]), instrument.held(None))
-    default = training_options("projected", problem, epochs=None, width=None, depth=None, learning_rate=None)
+    settings = model.settings
+    default = training_options("projected", model.problem, epochs=None, width=None, depth=None, learning_rate=None)
     curve = settings["validation_loss"]
     if len(curve) < (epochs := max(math.ceil(_LEAST_SHARE * default["epochs"]), LEAST_EPOCHS)):
         return f"it was trained for {len(curve)} epochs, and needs at least {epochs}"

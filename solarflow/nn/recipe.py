@@ -1,14 +1,12 @@
 """What every strategy's batches and networks have in common."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from solarflow.fitting.problem import Problem
-from solarflow.nn.window import Window
-from solarflow.simulation.prior import Prior
-from solarflow.variables import AZIMUTH
+from solarflow.nn.samples import Window
 
 BATCH_SIZE, VALIDATION_SIZE = 15_000, 500
 #: The share of a normal distribution within one standard deviation.
@@ -23,7 +21,7 @@ class Recipe(NamedTuple):
     """All that a worker needs to make any batch."""
 
     problem: Problem
-    prior: Prior
+    prior: Any  # as the atmosphere's `Training` takes it
     seed: int
     window: Window
     #: The strategy's fixed preprocessing, as it is saved with the weights.
@@ -40,13 +38,6 @@ class Prediction(NamedTuple):
     parameters: np.ndarray
     errors: np.ndarray
     unfamiliar: np.ndarray  # outside what it was trained on
-
-
-def misses(found: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """The absolute differences of (pixel, parameter) rows, the azimuth's within its period."""
-    difference = found - true
-    difference[:, AZIMUTH] = (difference[:, AZIMUTH] + 90) % 180 - 90
-    return abs(difference)
 
 
 def familiar_range(inputs: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The public operations, from Dataset to Dataset."""
+"""The public verbs, a module for each."""

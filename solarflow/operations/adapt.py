@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.milne_eddington.prior import Prior
+from solarflow.dataset.observation import Observation
+from solarflow.dataset.sampling import thinning
 from solarflow.errors import SolarflowError, whole_number
-from solarflow.fitting.problem import Problem
-from solarflow.fitting.solver import fit_block
+from solarflow.fitting.search import fit_block
 from solarflow.nn import files
-from solarflow.nn.budget import STEPS
 from solarflow.nn.model import Model, as_model
+from solarflow.nn.options import STEPS
 from solarflow.nn.projected.batches import draw_plausible, training_rows
 from solarflow.nn.projected.network import GatedNetwork
 from solarflow.nn.recipe import Recipe
-from solarflow.operations.inputs import Observation
-from solarflow.operations.network_setup import block_of, inverter_for
-from solarflow.operations.sampling import thinning
+from solarflow.operations.inverter import Inverter
 from solarflow.operations.train import OnEpoch, run_training
 from solarflow.physics.instrument import Instrument
-from solarflow.simulation.prior import Prior
-from solarflow.variables import FIELD, Status
+from solarflow.variables import Status
 
 LEAST_PIXELS, MOST_PIXELS = 200, 200_000
 #: Every fifth run of this many pixels is held out. Single pixels would have their neighbours in training.
@@ -68,12 +67,14 @@ def adapt(
         raise SolarflowError(f"Only a projected network can be adapted; this one is {model.strategy}.")
     epochs, seed = whole_number(epochs, "epochs", 1, 100_000), whole_number(seed, "seed", 0, 2**63 - 1)
     observation = Observation.of(obs, instrument or (None if isinstance(obs, xr.Dataset) else model.instrument))
-    profiles, inverter = observation.profiles, inverter_for(observation, model, noise, lazy=False)
-    sample = profiles.isel(thinning(profiles, whole_number(pixels, "pixels", LEAST_PIXELS, MOST_PIXELS))).values
+    profiles, inverter = observation.profiles, Inverter.of_model(observation, model, noise, lazy=False)
+    sample = profiles.isel(
+        thinning(observation.sizes, whole_number(pixels, "pixels", LEAST_PIXELS, MOST_PIXELS))
+    ).values
     sample = sample.reshape(-1, *sample.shape[-2:])
     held_out = np.arange(len(sample)) // _RUN % 5 == 2
 
-    problem, match, block = inverter.problem, inverter.match, block_of(inverter, sample[~held_out])
+    problem, match, block = inverter.problem, inverter.match, inverter.block(sample[~held_out])
     fits = fit_block(problem, block)
     plausible = draw_plausible(np.random.default_rng(seed), fits)
     rows = training_rows(problem, block, fits, plausible, model.network.encoder, model.window, match)
@@ -88,27 +89,22 @@ def adapt(
     options = {"seed": seed, "epochs": epochs, "steps": STEPS, "learning_rate": _LEARNING_RATE, "adapted": origin}
     settings = {**model.settings, **options}
     work = partial(adapt_tensors, real=rows)
-    adapted = run_training(work, _recipe(model, seed), settings, device, checkpoint, on_epoch)
+    # Batches like those of its own training keep it from forgetting.
+    prior = model.settings["prior"] and Prior.from_dict(model.settings["prior"])
+    adapted = run_training(
+        work, Recipe(model.problem, prior, seed, model.window, model.tensors), settings, device, checkpoint, on_epoch
+    )
 
     before, after = (_field_rms(replace(inverter, model=one), sample[held_out]) for one in (model, adapted))
     log.info("On held-out pixels the field is %.0f G rms from the fit's; before adapting, %.0f G", after, before)
     return replace(adapted, report={**adapted.report, "held_out_rms_before": before, "held_out_rms_after": after})
 
 
-def _recipe(model: Model, seed: int) -> Recipe:
-    """That of the model's own training, whose batches keep it from forgetting."""
-    settings, instrument = model.settings, model.instrument
-    problem = Problem(
-        instrument, np.array(settings["weights"]), instrument.held(None), default_weights=settings["default_weights"]
-    )
-    return Recipe(problem, Prior.from_dict(settings["prior"]), seed, model.window, model.tensors)
-
-
-def _field_rms(inverter: Any, profiles: np.ndarray) -> float:
+def _field_rms(inverter: Inverter, profiles: np.ndarray) -> float:
     """Over pixels whose signal is not weak, if there are any."""
-    block = block_of(inverter, profiles)
-    predicted = inverter.model.network.predict(inverter.problem, block, inverter.match, "cpu").parameters
-    difference = predicted[:, FIELD].astype(float) - fit_block(inverter.problem, block).parameters[:, FIELD]
+    block = inverter.block(profiles)
+    difference = inverter.predict(block).parameters.astype(float) - fit_block(inverter.problem, block).parameters
+    difference = difference[:, inverter.problem.atmosphere.where("field_strength")]
     strong = block.usable & (block.status & Status.WEAK_SIGNAL.value == 0)
     counted = difference[strong if strong.any() else block.usable]
-    return round(float(np.sqrt(np.mean(counted**2))), 1) if len(counted) else float("nan")
+    return round(float(np.sqrt(np.mean(counted**2))), 1) if counted.size else float("nan")

@@ -7,10 +7,10 @@ import dask
 import numpy as np
 import xarray as xr
 
+from solarflow.dataset.maps import Maps, our_units
 from solarflow.errors import SolarflowError, whole_number
-from solarflow.operations.maps import mask_for, our_units, parameter, status_of, units_of
 from solarflow.physics.units import to_number
-from solarflow.variables import NAMES, Status, parameter_index
+from solarflow.variables import PARAMETERS, Status, parameter_named
 
 COMPARED = ("field_strength", "inclination", "azimuth", "los_velocity", "filling_factor")
 #: Below this transverse field, in G, the azimuth is mostly noise.
@@ -69,7 +69,8 @@ def compare(
     >>> compare(xr.Dataset(one), xr.Dataset(other)).bias.item()
     0.5
     """
-    bins, pairs = whole_number(bins, "bins", 1, 1000), counted_pairs(result, reference, names, where)
+    maps = Maps(result)
+    bins, pairs = whole_number(bins, "bins", 1, 1000), _counted_pairs(maps, Maps(reference), names, where)
     ends = {name: (pair.reference.min(), pair.reference.max()) for name, pair in pairs.items()}
     spans = dask.compute(ends | _RANGES | {name: _span(name, given) for name, given in (ranges or {}).items()})[0]
     tallies = {name: _tallies(pair, float(spans[name][0]), float(spans[name][1]), bins) for name, pair in pairs.items()}
@@ -78,57 +79,57 @@ def compare(
         key: (("parameter", "bin")[: 1 + key.startswith("bin")], [row[key] for row in rows], {"long_name": meaning})
         for key, meaning in _STATISTICS.items()
     }
-    units = [our_units(name) or units_of(result, name) or "" for name in pairs]
+    units = [our_units(name) or maps.units(name) or "" for name in pairs]
     return xr.Dataset(variables, {"parameter": list(pairs), "units": ("parameter", units)})
 
 
-def counted_pairs(
-    result: xr.Dataset, reference: xr.Dataset, names: Sequence[str] | str | None, where: xr.DataArray | bool | None
+def _counted_pairs(
+    result: Maps, reference: Maps, names: Sequence[str] | str | None, where: Any
 ) -> dict[str, xr.Dataset]:
     """For each parameter its ``reference``, NaN where the pixel does not count, its ``difference`` and ``error``."""
     chosen = _checked_names(result, reference, names)
-    if result[chosen[0]].sizes != reference[chosen[0]].sizes:
-        sizes = [dict(maps[chosen[0]].sizes) for maps in (result, reference)]
+    if (sizes := [dict(maps[chosen[0]].sizes) for maps in (result, reference)])[0] != sizes[1]:
         raise SolarflowError(f"The maps must have the same pixels; their sizes are {sizes[0]} and {sizes[1]}.")
     try:
-        result, reference = xr.align(result[[*result]], reference[[*reference]], join="exact", exclude=["wavelength"])
+        xr.align(
+            *(maps.dataset[[*maps.dataset]] for maps in (result, reference)),
+            join="exact",
+            exclude=["wavelength"],
+            copy=False,
+        )
     except ValueError as error:
         raise SolarflowError(f"The maps must have the same pixels; their coordinates differ ({error}).") from error
     counted = _clear(result, reference, Status.WEAK_SIGNAL) if where is None else where
-    counted = xr.DataArray(mask_for(result, where)) if isinstance(where, xr.DataArray) else counted
+    counted = result.mask(where) if isinstance(where, xr.DataArray) else counted
     pairs = {}
     for name in chosen:
-        expected = parameter(reference, name)
-        difference, among = parameter(result, name).astype(float) - expected, counted
+        expected = reference[name]
+        difference, among = result[name].astype(float) - expected, counted
         if name == "azimuth":
             difference = (difference + 90) % 180 - 90
             among = among & _clear(result, reference, Status.AZIMUTH_UNCONSTRAINED)
-            if {"field_strength", "inclination"} <= set(reference):
-                transverse = parameter(reference, "field_strength") * np.sin(
-                    np.radians(parameter(reference, "inclination"))
-                )
+            if "field_strength" in reference and "inclination" in reference:
+                transverse = reference["field_strength"] * np.sin(np.radians(reference["inclination"]))
                 among = among & (transverse > _LEAST_TRANSVERSE)
         columns = {
             "reference": expected.where(np.isfinite(difference) & among),
             "difference": difference,
-            "error": parameter(result, f"{name}_error") if f"{name}_error" in result else difference * np.nan,
+            "error": result[f"{name}_error"] if f"{name}_error" in result else difference * np.nan,
         }
         pairs[name] = xr.Dataset({key: column.variable for key, column in columns.items()}).transpose(*difference.dims)
     return pairs
 
 
-def _checked_names(result: xr.Dataset, reference: xr.Dataset, names: Sequence[str] | str | None) -> list[str]:
-    if not isinstance(result, xr.Dataset) or not isinstance(reference, xr.Dataset):
-        raise SolarflowError("compare takes two Datasets of maps, as from invert or open_maps.")
-    shared = [name for name in NAMES if name in result and name in reference]
+def _checked_names(result: Maps, reference: Maps, names: Sequence[str] | str | None) -> list[str]:
+    shared = [name for name in PARAMETERS if name in result and name in reference]
     if names is None:
         chosen = [name for name in shared if name in COMPARED] or shared
     else:
-        chosen = [NAMES[parameter_index(name)] for name in ([names] if isinstance(names, str) else names)]
+        chosen = [parameter_named(name).name for name in ([names] if isinstance(names, str) else names)]
     if not chosen or not set(chosen) <= set(shared):
         raise SolarflowError(f"Cannot compare {chosen or 'anything'}: the parameters in both maps are {shared}.")
     for name in (name for name in chosen if not our_units(name)):
-        if len(units := {units_of(maps, name) or "" for maps in (result, reference)} - {""}) > 1:
+        if len(units := {maps.units(name) or "" for maps in (result, reference)} - {""}) > 1:
             raise SolarflowError(
                 f"The maps of {name} have the units {sorted(units)}. Bring them to one intensity scale."
             )
@@ -142,15 +143,15 @@ def _checked_names(result: xr.Dataset, reference: xr.Dataset, names: Sequence[st
 
 
 def _span(name: str, given: Any) -> tuple[float, float]:
-    units = our_units(NAMES[parameter_index(name)]) or "1"
+    units = parameter_named(name).units or "1"
     ends = [to_number(end, units, f"The range of {name}") for end in (given if np.iterable(given) else [given])]
     if len(ends) != 2 or ends[0] >= ends[1]:
         raise SolarflowError(f"The range of {name} must be (low, high); got {given!r}.")
     return ends[0], ends[1]
 
 
-def _clear(result: xr.Dataset, reference: xr.Dataset, flag: Status) -> Any:
-    one, other = ((status_of(maps) & flag.value) == 0 if "status" in maps else True for maps in (result, reference))
+def _clear(result: Maps, reference: Maps, flag: Status) -> Any:
+    one, other = (~maps.flagged(flag) if "status" in maps else True for maps in (result, reference))
     return one & other
 
 

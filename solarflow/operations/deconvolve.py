@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solarflow.calibration.measure import measure
+from solarflow.dataset import alignment, layout
+from solarflow.dataset.blocks import map_pixels, prepared
+from solarflow.dataset.observation import Observation
+from solarflow.dataset.sampling import calibration_sample
 from solarflow.errors import SolarflowError
-from solarflow.fitting.calibration import calibrate
-from solarflow.io import layout
-from solarflow.operations import alignment
-from solarflow.operations.blocks import map_pixels, prepared
-from solarflow.operations.inputs import Observation
 from solarflow.physics.instrument import Instrument
-from solarflow.simd.arrays import read_only
 from solarflow.turchin.spectra import Deconvolver, check_length
-from solarflow.variables import STOKES, Status
+from solarflow.variables import SPECTRAL_DIMS, STOKES, Status, map_attributes
 
-_SAMPLE_PIXELS = 4096
 _LONG_NAMES = {"profiles": "deconvolved Stokes profiles", "profiles_error": "standard deviation of the profiles"}
 #: No measurement is this many times its noise. Fill values are.
 _ABSURD = 1e12
@@ -58,46 +56,38 @@ def deconvolve(
     True
     """
     observation = Observation.of(obs, instrument)
-    rising, profiles = observation.instrument.rising(), observation.profiles
+    rising, profiles = observation.instrument, observation.profiles
     if not rising.psf and not rising.psf_fwhm:
         raise SolarflowError(f"There is no spectral response to remove in {rising}. Give it a psf_fwhm or a psf.")
     check_length(rising)
-    used = np.isin(STOKES, alignment.stokes_of(observation.given))
+    used = observation.present
     sigma = observation.noise(noise, used)
     arrays = [profiles.data]
     if isinstance(sigma, xr.DataArray):
         if sigma.sizes["wavelength"] > 1:
             raise SolarflowError("To deconvolve, noise may vary with wavelength or over the map, but not with both.")
         arrays, sigma = [profiles.data, sigma.data], np.ones((4, 1))
-    sample = [layout.calibration_sample(profiles, _SAMPLE_PIXELS).data] if sigma is None else []
+    sample = [calibration_sample(profiles).data] if sigma is None else []
     ready = prepared(_Sharpener.of, rising, used, sigma, *sample, lazy=bool(profiles.chunks))
     found = map_pixels(ready, arrays, profiles.ndim - 2, np.float32, (2, *profiles.shape[-2:]), "deconvolve")
 
-    result = _labelled(observation, xr.Variable((*profiles.dims[:-2], "part", *layout.SPECTRAL_DIMS), found))
-    perfect = replace(observation.instrument, psf=None, psf_fwhm=None)
+    result = _labelled(observation, xr.Variable((*profiles.dims[:-2], "part", *SPECTRAL_DIMS), found))
+    perfect = replace(rising.take(np.argsort(observation.order)), psf=None, psf_fwhm=None)
     settings = {"deconvolved": repr(rising), "deconvolution_noise": _described(noise)}
     return result.assign_attrs(layout.identity(layout.OBSERVATION, perfect) | settings)
 
 
 def _labelled(observation: Observation, sharp: xr.Variable) -> xr.Dataset:
     """In the order, and with the coordinates, of the observation. Its quiet profile is blurred, so that is left out."""
-    given = observation.given
-    picks: dict[str, Any] = {
-        "stokes": [STOKES.index(name) for name in alignment.stokes_of(given)],
-        "wavelength": np.argsort(observation.order),
-    }
-    sharp = sharp.isel({dim: pick for dim, pick in picks.items() if list(pick) != list(range(sharp.sizes[dim]))})
-    units = given.attrs.get("units", "1")
-    result = observation.calibration.assign_coords(given.coords).drop_vars("quiet_profile", errors="ignore")
+    given, order = observation.given, np.argsort(observation.order)
+    sharp = alignment.picked(sharp, stokes=list(map(STOKES.index, observation.labels)), wavelength=order)
+    result = observation.dataset.assign_coords(given.coords).drop_vars("quiet_profile", errors="ignore")
     for part, (name, long_name) in enumerate(_LONG_NAMES.items()):
         data = sharp.isel(part=part).transpose(*given.dims).data
-        result[name] = xr.Variable(given.dims, data, {"units": units, "long_name": long_name})
-    failed = sharp.isel(part=0, wavelength=int(observation.instrument.mask.argmin())).isnull().any("stokes")
+        result[name] = layout.stored_map(name, given.dims, data, {"units": observation.units, "long_name": long_name})
+    failed = sharp.isel(part=0, wavelength=int(observation.instrument.mask[order].argmin())).isnull().any("stokes")
     flags = failed.data * np.uint16(Status.BAD_INPUT)
-    result["status"] = xr.Variable(failed.dims, flags, layout.map_attributes(units)["status"])
-    for name in (*_LONG_NAMES, "status"):
-        result[name].encoding["fill_value"] = layout.fill_value(name)
-    return result
+    return result.assign(status=layout.stored_map("status", failed.dims, flags, map_attributes()["status"]))
 
 
 def _described(noise: Any) -> str:
@@ -121,7 +111,7 @@ class _Sharpener:
         """With (stokes, sample or 1) noise, or with that of a sample of the map."""
         if noise is None:
             assert sample is not None
-            noise = calibrate(instrument, read_only(sample.reshape(-1, *sample.shape[-2:])), used).noise[:, None]
+            noise = measure(instrument, sample, used).noise[:, None]
             if not (noise[used] > 0).all():
                 raise SolarflowError("The noise cannot be measured on these profiles. Pass noise.")
         solvers, by_shape = {}, {}

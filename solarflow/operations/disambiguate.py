@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solarflow.ambiguity.solver import resolve
+from solarflow.ambiguity.minimum_energy import resolve
 from solarflow.ambiguity.surface import Patch
+from solarflow.dataset import layout
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.placement import Geometry, knows_azimuth, require_grid
 from solarflow.errors import SolarflowError, whole_number
-from solarflow.io import layout
-from solarflow.operations.geometry import Geometry, knows_azimuth, require_grid
-from solarflow.operations.maps import parameter, status_of
 from solarflow.physics.units import to_number
-from solarflow.variables import Status
+from solarflow.variables import DISAMBIGUATED, Status
 
 MAX_PIXELS = 8192 * 4096
 #: An azimuth this uncertain (degrees) comes from a linear polarization of under twice its noise.
@@ -22,10 +22,6 @@ _UNMEASURED = 15.0
 _STRONG = 300.0
 #: Beyond this a value is some file's mark for missing data.
 _ABSURD = 1e5
-_OUTPUTS = {
-    "azimuth_disambiguated": {"units": "deg", "long_name": "field azimuth, 0 to 360 degrees"},
-    "azimuth_confidence": {"units": "1", "long_name": "confidence in the disambiguation; 0 is a toss-up"},
-}
 
 
 def disambiguate(atm: xr.Dataset, *, disc_centre: bool = False, weak_field: Any = 0.0, seed: int = 0) -> xr.Dataset:
@@ -66,18 +62,19 @@ def disambiguate(atm: xr.Dataset, *, disc_centre: bool = False, weak_field: Any 
     >>> disambiguate(atm, disc_centre=True).azimuth_disambiguated.values[[20, 11], [20, 11]].tolist()
     [45.0, 225.0]
     """
-    given = (parameter(atm, name) for name in ("field_strength", "inclination", "azimuth"))
+    maps = Maps(atm)
+    given = (maps[name] for name in ("field_strength", "inclination", "azimuth"))
     strength, inclination, azimuth = (values.where(abs(values) < _ABSURD) for values in given)
-    _check(atm, strength)
+    _check(maps, strength)
     seed, threshold = whole_number(seed, "seed", 0, 2**63 - 1), to_number(weak_field, "G", "weak_field")
-    geometry = Geometry.of(atm, disc_centre)
-    strength, inclination = strength * parameter(atm, "filling_factor"), inclination * (np.pi / 180)
+    geometry = Geometry.of(maps.dataset, disc_centre)
+    strength, inclination = strength * maps["filling_factor"], inclination * (np.pi / 180)
     across, azimuth = strength * np.sin(inclination), azimuth % 180
     weak = abs(across) <= threshold
     if "azimuth_error" in atm:
-        weak = weak | (parameter(atm, "azimuth_error") > _UNMEASURED) & (abs(across) < _STRONG)
+        weak = weak | (maps["azimuth_error"] > _UNMEASURED) & (abs(across) < _STRONG)
     if "status" in atm:
-        weak = weak | xr.DataArray(status_of(atm).variable & Status.AZIMUTH_UNCONSTRAINED.value != 0)
+        weak = weak | maps.flagged(Status.AZIMUTH_UNCONSTRAINED)
     field = [across, np.radians(geometry.azimuth(azimuth)), strength * np.cos(inclination)]
     numbers = [*field, *geometry.normal, *(part for step in geometry.steps() for part in step)]
     signs, confidence = _by_frame(seed, weak, *(values.astype(np.float32) for values in numbers))
@@ -85,29 +82,29 @@ def disambiguate(atm: xr.Dataset, *, disc_centre: bool = False, weak_field: Any 
     like = atm["field_strength"].variable
     result = atm.assign_attrs(disambiguation=json.dumps({"weak_field": threshold, "seed": seed}))
     result.attrs["geometry"] = "disc centre" if geometry.centred else "pointing"
-    if not knows_azimuth(atm):
+    if not knows_azimuth(maps.dataset):
         result.attrs["positive_q"] = "+x"
-    for name, values in zip(_OUTPUTS, ((azimuth + 90 * (1 - signs)) % 360, confidence), strict=True):
+    for name, values in zip(DISAMBIGUATED, ((azimuth + 90 * (1 - signs)) % 360, confidence), strict=True):
         variable = values.variable.transpose(*like.dims)
         data = variable.chunk(like.chunksizes).data if like.chunks else variable.data
-        result[name] = xr.Variable(like.dims, data, _OUTPUTS[name], {"fill_value": layout.fill_value(name)})
+        result[name] = layout.stored_map(name, like.dims, data, DISAMBIGUATED[name])
     return result
 
 
 def without_disambiguation(atm: xr.Dataset) -> xr.Dataset:
     """For whatever changes the azimuth, which leaves an earlier disambiguation stale."""
-    result = atm.drop_vars(list(_OUTPUTS), errors="ignore")
+    result = atm.drop_vars(list(DISAMBIGUATED), errors="ignore")
     result.attrs = {key: value for key, value in atm.attrs.items() if key not in ("disambiguation", "geometry")}
     return result
 
 
-def _check(atm: xr.Dataset, strength: xr.DataArray) -> None:
-    require_grid(atm, "Disambiguation")
+def _check(maps: Maps, strength: xr.DataArray) -> None:
+    require_grid(maps.dataset, "Disambiguation")
     if not {"y", "x"} <= set(strength.dims):
         raise SolarflowError(f"Disambiguation needs a field_strength along y and x; it has {strength.dims}.")
-    if (pixels := atm.sizes["y"] * atm.sizes["x"]) > MAX_PIXELS:
+    if (pixels := strength.sizes["y"] * strength.sizes["x"]) > MAX_PIXELS:
         raise SolarflowError(f"A frame of {pixels:,} pixels exceeds the limit of {MAX_PIXELS:,}. Take a part of it.")
-    if str(atm["azimuth"].attrs.get("comment", "")).startswith("unconstrained"):
+    if not maps.has_azimuth:
         raise SolarflowError("There is no azimuth to disambiguate: these maps were made without Stokes Q and U.")
 
 

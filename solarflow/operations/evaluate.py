@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from solarflow.atmospheres.registry import recorded_atmosphere
+from solarflow.dataset.observation import Observation
+from solarflow.dataset.sampling import thinning
 from solarflow.errors import SolarflowError
 from solarflow.nn.model import Model, as_model
 from solarflow.operations.compare import compare
-from solarflow.operations.inputs import Observation
 from solarflow.operations.invert import invert
-from solarflow.operations.sampling import thinning
 from solarflow.operations.simulate import simulate_sunspot
 
 #: More pixels would change no statistic, and the maps are kept in memory.
@@ -49,14 +50,15 @@ def evaluate(
     """
     if model is not None:
         model = as_model(model)
-        options = {"fixed": model.instrument.fixed, "weights": model.weights, **options}
+        own = {"atmosphere": recorded_atmosphere(model.settings), "fixed": model.instrument.fixed}
+        options = {**own, "weights": model.weights, **options}
     if obs is None:
         if model is None or reference is not None:
             raise SolarflowError("Give an observation; or a model alone, to judge it on a simulated sunspot.")
         obs, reference = simulate_sunspot(_SIMULATED_SIZE, 0, model.instrument)
     elif model is not None and isinstance(obs, xr.DataArray):
         options.setdefault("instrument", model.instrument)
-    thinned = thinning(Observation.of(obs, options.get("instrument")).given, MAX_PIXELS)
+    thinned = thinning(Observation.of(obs, options.get("instrument")).sizes, MAX_PIXELS)
     result = invert(obs.isel(thinned), method="network", model=model, **options).compute()
     if reference is None:
         reference = invert(obs.isel(thinned), method="least-squares", **options).compute()

@@ -1,6 +1,5 @@
 """`invert`: Stokes profiles to maps of the atmosphere."""
 
-import json
 import logging
 import os
 from collections.abc import Mapping
@@ -8,25 +7,27 @@ from dataclasses import replace
 from typing import Any
 
 import dask.array as da
-import numpy as np
 import xarray as xr
+from dask.base import is_dask_collection
 
+from solarflow.atmospheres.registry import DEFAULT, as_atmosphere
+from solarflow.dataset import layout
+from solarflow.dataset.blocks import field_of, map_pixels
+from solarflow.dataset.calibration import calibration_entries
+from solarflow.dataset.maps import UNCONSTRAINED, Maps, lined_up
+from solarflow.dataset.observation import Observation
+from solarflow.dataset.settings import settings_entries
 from solarflow.errors import SolarflowError
-from solarflow.fitting.problem import WEAK_POLARIZATION, Problem, checked_bounds
-from solarflow.fitting.report import RECORD
-from solarflow.io import layout
+from solarflow.fitting.atmosphere import Atmosphere
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.records import described_by, record_type
+from solarflow.fitting.settings import WEAK_POLARIZATION, Settings
+from solarflow.nn.cache import find_model
 from solarflow.nn.model import Model, as_model
-from solarflow.nn.registry import find_model
-from solarflow.operations.blocks import field_of, map_pixels, prepared
-from solarflow.operations.inputs import Observation
 from solarflow.operations.inverter import Inverter
-from solarflow.operations.starting import starting_maps
 from solarflow.physics.instrument import Instrument
-from solarflow.physics.units import to_number
-from solarflow.variables import NAMES
+from solarflow.variables import CORRELATIONS, VelocityReference, map_attributes
 
-METHODS = ("refined", "network", "least-squares")
-SAMPLE_PIXELS = 4096
 log = logging.getLogger("solarflow")
 
 
@@ -40,6 +41,7 @@ def invert(
     fixed: Mapping[str, Any] | None = None,
     quiet_profile: Any = None,
     *,
+    atmosphere: Atmosphere | str = DEFAULT,
     bounds: Mapping[str, Any] | None = None,
     weak_polarization: float = WEAK_POLARIZATION,
     quiet_sun_velocity: Any = 0.0,
@@ -47,7 +49,7 @@ def invert(
     device: str = "cpu",
     start: xr.Dataset | None = None,
 ) -> xr.Dataset:
-    """Fit a Milne-Eddington atmosphere to every pixel. Dask in, Dask out.
+    """Fit an atmosphere to every pixel. Dask in, Dask out.
 
     Parameters
     ----------
@@ -73,6 +75,8 @@ def invert(
     quiet_profile
         The non-magnetic intensity profile. By default the Dataset's, or for a bare array the mean
         of its weakly polarized pixels.
+    atmosphere
+        The model to fit, or its name. ``"plain-milne-eddington"`` is the default with a filling factor of 1.
     bounds
         ``{name: (low, high)}``, in place of those parameters' default bounds.
     weak_polarization
@@ -104,79 +108,93 @@ def invert(
     >>> round(float(atm.field_strength), -1), round(float(atm.inclination))
     (1500.0, 60)
     """
-    if method not in METHODS:
-        raise SolarflowError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
     observation = Observation.of(obs, instrument)
-    held = observation.instrument.held(fixed)
-    if observation.velocity_offset is not None and "los_velocity" in {*held, *(bounds or {})}:
-        raise SolarflowError(
-            "los_velocity cannot be fixed or bounded where an offset is removed from it after the fit."
-        )
-    offset = to_number(quiet_sun_velocity, "km/s", "quiet_sun_velocity")
-    problem = replace(
-        observation.problem(weights, held, quiet_profile, offset),
-        bounds=checked_bounds(bounds or {}, held),
-        weak_polarization=to_number(weak_polarization, "1", "weak_polarization"),
-    )
-    find_quiet = problem.two_components and quiet_profile is None and "quiet_profile" not in observation.calibration
-    if not find_quiet:
-        problem.require_quiet_profile()
+    given = method, observation.weights(weights), fixed, bounds, weak_polarization, quiet_sun_velocity
+    settings = Settings.of(observation.instrument, as_atmosphere(atmosphere), *given)
+    problem = observation.problem(settings, weights is None, quiet_profile)
     sigma = observation.noise(noise, problem.used)
-    chosen = _choose_model(problem, method, model)
+    if start is not None and method != "least-squares":
+        raise SolarflowError(
+            f"A start takes the place of a network, so it needs method='least-squares', not {method!r}."
+        )
+    chosen = _choose_model(problem, model)
     if device != "cpu":
         from solarflow.nn.training.devices import checked_device  # torch takes seconds to import
 
         checked_device(device)
-
-    arrays = [observation.profiles, sigma] if isinstance(sigma, xr.DataArray) else [observation.profiles]
-    shared_noise = sigma if isinstance(sigma, np.ndarray) else None
-    match = None if chosen is None else chosen.match(problem)
-    inverter = Inverter(problem, shared_noise, chosen, match, method != "network", chi2, device)
-    unknown = find_quiet or shared_noise is None
-    sampled = arrays if unknown or not problem.continuum else []
-    samples = [layout.calibration_sample(array, SAMPLE_PIXELS).data for array in sampled]
-    ready = prepared(Inverter.calibrated, inverter, find_quiet, *samples, lazy=bool(arrays[0].chunks))
-    operands = [array.data for array in arrays] + ([] if start is None else [_start(start, observation, method)])
-    records = map_pixels(
-        ready if start is None else ready.from_start, operands, arrays[0].ndim - 2, RECORD, (), "invert"
-    )
-
-    maps = _maps(records, observation, inverter)
-    coords = _coordinates(observation, problem, ready if unknown else inverter.calibrated(False))
-    if shared_noise is not None and shared_noise.shape[1] > 1:
-        spectrum = np.where(problem.used[:, None], shared_noise, np.nan)
-        coords["noise_spectrum"] = layout.SPECTRAL_DIMS, spectrum, coords["noise"][2]
-    result = xr.Dataset(maps, coords, _provenance(observation, inverter, method, offset))
-    for name in maps:
-        result[name].encoding["fill_value"] = layout.fill_value(name)
-    return result
+    inverter = Inverter(problem, chosen, chosen.match(problem) if chosen else None, chi2, device)
+    return inverted(observation, inverter, sigma, None if start is None else Maps(start))
 
 
-def _maps(records: Any, observation: Observation, inverter: Inverter) -> dict[str, Any]:
-    problem = inverter.problem
-    attributes = layout.map_attributes(observation.given.attrs.get("units", "1"))
-    if not inverter.refine:  # only a fit gives these
-        absent = [name for name in attributes if name.endswith("_correlation")] + ["chi2"] * (not inverter.chi2)
-        attributes = {name: attrs for name, attrs in attributes.items() if name not in absent}
-    if not problem.used[1:3].any() and "azimuth" not in problem.fixed:
-        attributes["azimuth"]["comment"] = "unconstrained: Stokes Q and U were not used"
-    maps = {
-        name: (observation.profiles.dims[:-2], field_of(records, name), attrs) for name, attrs in attributes.items()
+def inverted(
+    observation: Observation, inverter: Inverter, noise: Any, start: Maps | None, whole: xr.DataArray | None = None
+) -> xr.Dataset:
+    """The result, for a `noise` as `Observation.noise` gives it. By default the `whole` scan is the observation."""
+    arrays, atmosphere = [observation.profiles], inverter.problem.atmosphere
+    if isinstance(noise, xr.DataArray):
+        arrays.append(noise)
+    else:
+        inverter = replace(inverter, problem=inverter.problem.calibrated(noise=noise))
+    ready = inverter.on_sample(arrays if whole is None else [whole, *arrays[1:]], lazy=bool(arrays[0].chunks))
+    operands = [array.data for array in arrays] + ([] if start is None else [_start(start, observation, atmosphere)])
+    function = ready if start is None else ready.from_start
+    records = map_pixels(function, operands, len(observation.sizes), record_type(atmosphere), (), "invert")
+    entries = _entries(observation, inverter, ready if inverter.lacks_calibration else inverter.calibrated())
+    coords = {**observation.map_coords, **{dim: list(labels) for dim, labels in atmosphere.axes.items()}}
+    attrs = {
+        "positive_q": "unknown",
+        "velocity_reference": str(VelocityReference.WAVELENGTHS),
+        **observation.dataset.attrs,
+        **layout.identity(layout.ATMOSPHERE, observation.instrument),
+        **layout.CONVENTIONS,
+        "model_hash": inverter.model.hash if inverter.model else "none",
+        **entries.attrs,
     }
-    if observation.velocity_offset is not None:
-        dims, fitted, attrs = maps["los_velocity"]
-        maps["los_velocity"] = dims, fitted - observation.velocity_offset, attrs
+    return xr.Dataset(_maps(records, observation, inverter), coords | dict(entries.variables), attrs)
+
+
+def _maps(records: Any, observation: Observation, inverter: Inverter) -> dict[str, xr.Variable]:
+    settings, maps = inverter.problem.settings, {}
+    known = {one.name: one for one in (*settings.atmosphere.parameters, *settings.atmosphere.derived)}
+    attributes = map_attributes(observation.units, known)
+    if not inverter.problem.used[1:3].any() and "azimuth" in settings.bounds:
+        attributes["azimuth"] |= UNCONSTRAINED
+    only_from_a_fit = [*CORRELATIONS, *["chi2"] * (not inverter.chi2)] if settings.method == "network" else []
+    for name, parameter in described_by(settings.atmosphere).items():
+        if name not in only_from_a_fit:
+            inner = [parameter.dim] if parameter and parameter.dim else []
+            values = xr.Variable((*observation.sizes, *inner), field_of(records, name))
+            if name == "los_velocity" and observation.velocity_offset is not None:
+                values = values - observation.velocity_offset
+            maps[name] = layout.stored_map(name, values.dims, values.data, attributes[name])
     return maps
 
 
-def _start(start: xr.Dataset, observation: Observation, method: str) -> Any:
-    """With the velocities on the instrument's wavelengths, as the fit has them."""
-    maps, offset = starting_maps(start, observation.given, method), observation.velocity_offset
-    return maps if offset is None else maps + offset[..., None] * (np.array(NAMES) == "los_velocity")
+def _entries(observation: Observation, inverter: Inverter, ready: Any) -> xr.Dataset:
+    """The calibration and settings that the fit used, which `ready` gives: the calibrated inverter, or a task."""
+    problem, parts = inverter.problem, ready.recorded()
+    if is_dask_collection(parts):
+        shapes = inverter.recorded()[0].shape, problem.instrument.wavelength.shape, (4,)
+        parts = [da.from_delayed(parts[place], shape, float) for place, shape in enumerate(shapes)]
+    quiet = parts[1] if problem.atmosphere.needs_quiet_profile else None
+    calibration = replace(problem.calibration, noise=parts[0], quiet_profile=quiet)
+    entries = calibration_entries(calibration, problem.instrument, observation.units)
+    settings = settings_entries(replace(problem.settings, weights=parts[2]))
+    return entries.assign_coords(settings.coords).assign_attrs(settings.attrs)
 
 
-def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLike[str] | None) -> Model | None:
-    if method == "least-squares":
+def _start(start: Maps, observation: Observation, atmosphere: Atmosphere) -> Any:
+    """On the observation's pixels, by their labels, and with the velocities on its wavelengths, as the fit has them."""
+    complaint = f"The start must be maps of the profiles' pixels, {observation.sizes}"
+    given = start.dataset[[name for name in atmosphere.by_name if name in start]]
+    given = lined_up(given, observation.given, f"{complaint}, and does not line up")
+    if not given or any(layout.pixel_sizes(values) != observation.sizes for values in given.values()):
+        raise SolarflowError(f"{complaint}; it has {dict(given.sizes)}.")
+    return Maps(given).stacked(atmosphere, observation.velocity_offset).transpose(*observation.sizes, ...).data
+
+
+def _choose_model(problem: Problem, given: Model | str | os.PathLike[str] | None) -> Model | None:
+    if (method := problem.settings.method) == "least-squares":
         if given is not None:
             raise SolarflowError("The least-squares method uses no model. Leave it out, or choose 'refined'.")
         return None
@@ -189,44 +207,3 @@ def _choose_model(problem: Problem, method: str, given: Model | str | os.PathLik
     else:
         log.warning("No network fits this instrument and these free parameters, so fits start classically. %s", advice)
     return model
-
-
-def _coordinates(observation: Observation, problem: Problem, inverter: Any) -> dict[Any, Any]:
-    """Those of the map, and the calibration that the fit used. `inverter` may be a Dask task."""
-
-    def reported(values: Any, length: int) -> Any:
-        return values if isinstance(values, np.ndarray) else da.from_delayed(values, (length,), float)
-
-    instrument = problem.instrument
-    quiet = reported(inverter.quiet_profile(), len(instrument.wavelength)) if problem.two_components else None
-    units = observation.given.attrs.get("units", "1")
-    calibration = layout.calibration_coords(
-        instrument, reported(inverter.stokes_noise(), 4), quiet, problem.velocity_zero, units
-    )
-    weights = ("stokes", reported(inverter.stokes_weights(), 4), {"long_name": "weight of residual / noise"})
-    return {**observation.map_coords, **calibration, "weights": weights}
-
-
-def _provenance(observation: Observation, inverter: Inverter, method: str, quiet_sun_velocity: float) -> dict[Any, Any]:
-    problem = inverter.problem
-    settings = {
-        "method": method,
-        "fixed": problem.fixed,
-        "bounds": {
-            name: [bound if np.isfinite(bound) else None for bound in pair]
-            for name, pair in zip(NAMES, problem.ranges.T.tolist(), strict=True)
-            if name not in problem.fixed
-        },
-        "weak_polarization": problem.weak_polarization,
-        "quiet_sun_velocity": quiet_sun_velocity,
-    }
-    return {
-        "positive_q": "unknown",
-        "velocity_reference": "the instrument's wavelengths",
-        **observation.calibration.attrs,
-        **layout.identity(layout.ATMOSPHERE, problem.instrument),
-        **layout.CONVENTIONS,
-        "method": method,
-        "model_hash": inverter.model.hash if inverter.model else "none",
-        "settings": json.dumps(settings),
-    }

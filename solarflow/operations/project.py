@@ -2,18 +2,17 @@
 
 import os
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from solarflow.dataset.blocks import map_pixels, prepared
+from solarflow.dataset.layout import spectral_coords
+from solarflow.dataset.observation import Observation
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import spectral_coords
 from solarflow.nn.model import Model, as_model
 from solarflow.nn.paper.network import PaperNetwork
-from solarflow.operations.blocks import map_pixels, prepared
-from solarflow.operations.inputs import Observation
-from solarflow.operations.network_setup import block_of, inverter_for
+from solarflow.operations.inverter import Inverter
 from solarflow.physics.instrument import Instrument
 
 
@@ -41,7 +40,7 @@ def project(
     observation = Observation.of(obs, instrument or (None if isinstance(obs, xr.Dataset) else model.instrument))
     profiles, wavelength = observation.profiles, model.network.binner.wavelength
     lazy = bool(profiles.chunks)
-    function = prepared(partial, _project, inverter_for(observation, model, None, lazy), lazy=lazy)
+    function = prepared(partial, _project, Inverter.of_model(observation, model, None, lazy), lazy=lazy)
     both = map_pixels(function, [profiles.data], profiles.ndim - 2, np.float32, (2, 4, len(wavelength)), "project")
     variables = {
         name: (profiles.dims, both[..., index, :, :], {"units": "1", "long_name": f"{name} profiles at rest"})
@@ -50,5 +49,5 @@ def project(
     return xr.Dataset(variables, {**observation.map_coords, **spectral_coords(wavelength)}, {"model_hash": model.hash})
 
 
-def _project(inverter: Any, profiles: np.ndarray) -> np.ndarray:
-    return np.asarray(inverter.model.network.project(inverter.problem, block_of(inverter, profiles), inverter.match))
+def _project(inverter: Inverter, profiles: np.ndarray) -> np.ndarray:
+    return np.asarray(inverter.model.network.project(inverter.problem, inverter.block(profiles), inverter.match))

@@ -1,28 +1,24 @@
 """`regularize`: maps smoothed as far as the evidence supports."""
 
 import json
-import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
+from solarflow.dataset.blocks import field_of
+from solarflow.dataset.maps import Maps, our_units
+from solarflow.dataset.tiling import even_part, map_tiles, pack
 from solarflow.errors import SolarflowError
-from solarflow.io import layout
-from solarflow.operations.blocks import field_of
-from solarflow.operations.maps import our_units, parameter, status_of, unit_factor, units_of
-from solarflow.turchin.field import smooth_field
-from solarflow.turchin.maps import REACH, smooth_map
-from solarflow.variables import CORRELATIONS, NAMES, PARAMETERS, Status
+from solarflow.turchin.scalar_smoothing import REACH, smooth_map
+from solarflow.turchin.vector_smoothing import smooth_field
+from solarflow.variables import CORRELATIONS, FIELD_PARAMETERS, PARAMETERS, Status
 
 #: Pixels along a tile, at most. The tiles depend on the map's shape alone, so its chunks cannot change the result.
 TILE = 256
-_VECTOR = ("field_strength", "inclination", "azimuth")
-_FIELD = (*_VECTOR, "filling_factor")
 _DEFAULT = ("field_strength", "los_velocity")
 _UNUSABLE = Status.NOT_PROCESSED | Status.BAD_INPUT
 
@@ -56,41 +52,29 @@ def regularize(atm: xr.Dataset, variables: Iterable[str] | None = None) -> xr.Da
     >>> bool((smooth.los_velocity - truth).std() < 0.1)
     True
     """
-    smoother = _Smoother.of(atm, variables)
-    given = (
-        xr.DataArray(status_of(atm).variable) if name == "status" else parameter(atm, name) for name in smoother.inputs
-    )
+    maps = Maps(atm)
+    smoother = _Smoother.of(maps, variables)
+    given = (maps.status if name == "status" else maps[name] for name in smoother.inputs)
     arrays = [array.transpose(..., "y", "x") for array in xr.broadcast(*given)]
     dims, shape = arrays[0].dims, arrays[0].shape
-    tile = (1,) * (len(dims) - 2) + tuple(math.ceil(n / math.ceil(n / TILE)) if n else 1 for n in shape[-2:])
-    chunks = da.core.normalize_chunks(tile, shape)
     if 0 in shape:
         raise SolarflowError(f"The maps are empty: their sizes are {dict(arrays[0].sizes)}.")
-    records: Any
+    tile = (1,) * (len(dims) - 2) + tuple(even_part(length, TILE) for length in shape[-2:])
+    inputs = {name: array.data for name, array in zip(smoother.inputs, arrays, strict=True)}
+    records = map_tiles(smoother, inputs, tile, REACH, smoother.record)
     if any(array.chunks for array in arrays):
         atm = atm.assign({name: _tiled(atm[name].variable, dict(zip(dims, tile, strict=True))) for name in atm})
-        records = _lazily(smoother, [da.asarray(array.data).rechunk(chunks) for array in arrays])
-    else:
-        records = _eagerly(smoother, [array.values for array in arrays], chunks)
 
     result = atm.assign_attrs(regularized=json.dumps(smoother.smoothed))
     for name in smoother.record.names or ():
-        result[name] = _as_given(xr.Variable(dims, field_of(records, name)), atm, name)
+        result[name] = maps.as_given(name, xr.Variable(dims, field_of(records, name)))
     if "azimuth_disambiguated" in atm and "azimuth" in smoother.smoothed:
-        turn = (parameter(result, "azimuth") - parameter(atm, "azimuth") + 90) % 180 - 90
-        turned = (parameter(atm, "azimuth_disambiguated") + turn) % 360
-        result["azimuth_disambiguated"] = _as_given(turned.variable, atm, "azimuth_disambiguated")
+        turn = (Maps(result)["azimuth"] - maps["azimuth"] + 90) % 180 - 90
+        turned = (maps["azimuth_disambiguated"] + turn) % 360
+        result["azimuth_disambiguated"] = maps.as_given("azimuth_disambiguated", turned.variable)
     if "chi2" in atm:
         result["chi2"] = atm["chi2"].assign_attrs(comment="of the fit, before regularization")
     return result
-
-
-def _as_given(ours: xr.Variable, atm: xr.Dataset, name: str) -> xr.Variable:
-    """In the units, and with the attributes and the order of dimensions, of the map that it replaces."""
-    given, factor = atm[name], unit_factor(atm, name)
-    values = (ours if factor == 1 else ours / factor).transpose(*given.dims, ...)
-    attrs = given.attrs | ({"units": units_of(atm, name)} if hasattr(given.data, "unit") else {})
-    return xr.Variable(values.dims, values.data, attrs, {"fill_value": layout.fill_value(name)})
 
 
 def _tiled(variable: xr.Variable, tile: dict[Hashable, int]) -> xr.Variable:
@@ -98,33 +82,6 @@ def _tiled(variable: xr.Variable, tile: dict[Hashable, int]) -> xr.Variable:
     tiled = variable.chunk({dim: tile[dim] for dim in variable.dims if dim in tile})
     tiled.encoding = {key: value for key, value in tiled.encoding.items() if "chunks" not in key and key != "shards"}
     return tiled
-
-
-def _lazily(smoother: "_Smoother", arrays: Sequence[da.Array]) -> da.Array:
-    # One array, so that a tile's margins cost a few tasks and not a few for each map.
-    meta = np.empty(
-        (0,) * arrays[0].ndim, [(name, array.dtype) for name, array in zip(smoother.inputs, arrays, strict=True)]
-    )
-    packed = da.map_blocks(_pack, *arrays, kind=meta.dtype, meta=meta)
-    depth = {axis: REACH * (packed.numblocks[axis] > 1) for axis in (packed.ndim - 2, packed.ndim - 1)}
-    meta = np.empty(meta.shape, smoother.record)
-    return da.map_overlap(smoother, packed, depth=depth, boundary="none", meta=meta, dtype=meta.dtype)
-
-
-def _pack(*blocks: np.ndarray, kind: np.dtype) -> np.ndarray:
-    return np.asarray(np.rec.fromarrays(blocks, kind), kind)
-
-
-def _eagerly(smoother: "_Smoother", arrays: Sequence[np.ndarray], chunks: Any) -> np.ndarray:
-    records = np.empty(arrays[0].shape, smoother.record)
-    for *others, y, x in da.core.slices_from_chunks(chunks):
-        wide = [slice(max(part.start - REACH, 0), part.stop + REACH) for part in (y, x)]
-        inner = [
-            slice(part.start - outer.start, part.stop - outer.start) for part, outer in zip((y, x), wide, strict=True)
-        ]
-        maps = {name: array[(*others, *wide)] for name, array in zip(smoother.inputs, arrays, strict=True)}
-        records[(*others, y, x)] = smoother(maps)[..., inner[0], inner[1]]
-    return records
 
 
 @dataclass(frozen=True)
@@ -137,10 +94,8 @@ class _Smoother:
     record: np.dtype
 
     @classmethod
-    def of(cls, atm: Any, variables: Iterable[str] | None) -> "_Smoother":
+    def of(cls, atm: Maps, variables: Iterable[str] | None) -> "_Smoother":
         """Check what is to be smoothed."""
-        if not isinstance(atm, xr.Dataset):
-            raise SolarflowError(f"regularize takes a Dataset of maps with their errors; got {type(atm).__name__}.")
         if "regularized" in atm.attrs:
             raise SolarflowError("These maps are regularized already, so their errors are no longer independent.")
         asked = (
@@ -152,9 +107,9 @@ class _Smoother:
         )
         if not asked:
             raise SolarflowError(f"Nothing to regularize: expected maps such as {' or '.join(_DEFAULT)}, from invert.")
-        optional = [name for name in _FIELD[2:] if name in atm]
-        field = (*_FIELD[:2], *optional) if set(asked) & set(_FIELD) else ()
-        scalars = tuple(name for name in dict.fromkeys(asked) if name not in _FIELD)
+        optional = [name for name in FIELD_PARAMETERS[2:] if name in atm]
+        field = (*FIELD_PARAMETERS[:2], *optional) if set(asked) & set(FIELD_PARAMETERS) else ()
+        scalars = tuple(name for name in dict.fromkeys(asked) if name not in FIELD_PARAMETERS)
         wanted = [*field, *scalars, *(f"{name}_error" for name in (*field, *scalars))]
         # A filling factor without errors counts as fixed.
         if missing := [name for name in wanted if name not in atm and name != "filling_factor_error"]:
@@ -163,7 +118,7 @@ class _Smoother:
             if name != "filling_factor" and not {"y", "x"} <= set(atm[name].dims):
                 raise SolarflowError(f"regularize needs dimensions 'y' and 'x'; {name} has {atm[name].dims}.")
         for name in (name for name in scalars if not our_units(name)):
-            if units_of(atm, name) not in (None, units_of(atm, f"{name}_error")):
+            if atm.units(name) not in (None, atm.units(f"{name}_error")):
                 raise SolarflowError(f"{name} and {name}_error have different units. Bring them to one.")
         outputs = [name for name in (*wanted, *(CORRELATIONS if field else ())) if name in atm]
         record = np.dtype([(name, np.result_type(atm[name].dtype, np.float32)) for name in outputs])
@@ -185,18 +140,18 @@ class _Smoother:
             value[known], error[known] = _limited(name, mean[known, 0]), np.sqrt(variance[known, 0, 0].clip(0))
         if self.field:
             _update_field(maps, usable, status & Status.AZIMUTH_UNCONSTRAINED.value == 0)
-        return _pack(*maps.values(), kind=self.record).reshape(shape)
+        return pack(*maps.values(), kind=self.record).reshape(shape)
 
 
 def _limited(name: str, values: np.ndarray) -> np.ndarray:
-    return values.clip(*PARAMETERS[NAMES.index(name)].limits) if name in NAMES else values
+    return values.clip(*PARAMETERS[name].limits) if name in PARAMETERS else values
 
 
 def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: np.ndarray) -> None:
     """Replace the field's maps, but not a value that the fit held or could not measure."""
     zero, pairs = np.zeros(usable.shape), list(zip(CORRELATIONS, combinations(range(4), 2), strict=True))
-    values = np.stack([maps.get(name, zero + (name == "filling_factor")) for name in _FIELD], axis=-1)
-    errors = np.stack([maps.get(f"{name}_error", zero) for name in _FIELD], axis=-1)
+    values = np.stack([maps.get(name, zero + (name == "filling_factor")) for name in FIELD_PARAMETERS], axis=-1)
+    errors = np.stack([maps.get(f"{name}_error", zero) for name in FIELD_PARAMETERS], axis=-1)
     values[~has_azimuth, 2] = errors[~has_azimuth, 2] = errors[values[..., 3] >= 1, 3] = 0
     known = usable & (np.isfinite(values) & np.isfinite(errors) & (errors >= 0)).all(axis=-1) & (values[..., 3] > 0)
     values[~known], errors[~known] = 1, 0
@@ -207,7 +162,7 @@ def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: 
 
     values, covariance = smooth_field(values, covariance, known - 1)
     moved, errors = errors > 0, np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1).clip(1e-30))
-    for index, name in enumerate(_FIELD):
+    for index, name in enumerate(FIELD_PARAMETERS):
         if f"{name}_error" in maps:
             np.copyto(maps[name], values[..., index], where=moved[..., index])
             np.copyto(maps[f"{name}_error"], errors[..., index], where=moved[..., index])

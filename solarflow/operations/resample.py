@@ -1,17 +1,18 @@
 """`resample`: an observation as a coarser instrument would have made it."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import xarray as xr
 
-from solarflow.io import layout
-from solarflow.operations.alignment import stokes_of, velocity_zero_for
-from solarflow.operations.blocks import map_pixels
-from solarflow.operations.inputs import Observation
+from solarflow.dataset import layout
+from solarflow.dataset.alignment import picked
+from solarflow.dataset.blocks import map_pixels
+from solarflow.dataset.calibration import calibration_entries, read_calibration
+from solarflow.dataset.observation import Observation
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.resampling import resampling_matrix
-from solarflow.variables import STOKES
 
 
 def resample(
@@ -34,27 +35,21 @@ def resample(
     (4, 20)
     """
     observation, target = Observation.of(obs, instrument), layout.instrument_of({}, to).rising()
-    profiles, calibration = observation.profiles, observation.calibration
-    matrix = resampling_matrix(observation.instrument.rising(), target)
-    shape = (4, len(matrix))
-    data = map_pixels(partial(_apply, matrix), [profiles.data], profiles.ndim - 2, np.float32, shape, "resample")
-
-    labels = stokes_of(observation.given)
-    noise, quiet = observation.noise(None, np.isin(STOKES, labels)), observation.quiet_profile(None)
-    gain = np.sqrt(np.mean((matrix[~target.mask] ** 2).sum(axis=1)))
-    coords = layout.calibration_coords(
-        target,
-        gain * noise.mean(axis=1) if isinstance(noise, np.ndarray) else np.full(4, np.nan),
-        np.full(len(matrix), np.nan) if quiet is None else _apply(matrix, quiet),
-        velocity_zero_for(calibration, target),
-        observation.given.attrs.get("units", "1"),
+    profiles, matrix = observation.profiles, resampling_matrix(observation.instrument, target)
+    data = map_pixels(
+        partial(_apply, matrix), [profiles.data], profiles.ndim - 2, np.float32, (4, len(matrix)), "resample"
     )
-    measured = {"noise": isinstance(noise, np.ndarray), "quiet_profile": "quiet_profile" in calibration}
-    coords = {name: values for name, values in coords.items() if measured.get(name, True)}
-    coords |= observation.map_coords
-    attrs = {**calibration.attrs, **layout.identity(layout.OBSERVATION, target)}
+    noise, quiet = observation.calibration.noise, observation.calibration.quiet_profile
+    gain = np.sqrt(np.mean((matrix[~target.mask] ** 2).sum(axis=1)))
+    calibration = replace(
+        read_calibration(observation.dataset, target),
+        noise=None if noise is None else gain * noise.mean(axis=1, keepdims=True),
+        quiet_profile=None if quiet is None else _apply(matrix, quiet),
+    )
+    coords = dict(calibration_entries(calibration, target, observation.units).variables) | observation.map_coords
+    attrs = {**observation.dataset.attrs, **layout.identity(layout.OBSERVATION, target)}
     resampled = xr.Dataset({"profiles": (profiles.dims, data, observation.given.attrs)}, coords, attrs)
-    return resampled if len(labels) == 4 else resampled.sel(stokes=[name for name in STOKES if name in labels])
+    return picked(resampled, stokes=np.flatnonzero(observation.present))
 
 
 def _apply(matrix: np.ndarray, spectra: np.ndarray) -> np.ndarray:

@@ -5,17 +5,19 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.milne_eddington.distortions import distorted_profiles
+from solarflow.atmospheres.milne_eddington.forward import ForwardModel, forward_model
+from solarflow.atmospheres.milne_eddington.parameters import FIELD, FILLING, N_PARAMETERS, NAMES
+from solarflow.atmospheres.milne_eddington.sunspot import FIELD_OF_VIEW, sunspot_atmosphere
+from solarflow.dataset import layout
+from solarflow.dataset.calibration import read_calibration
 from solarflow.errors import SolarflowError
-from solarflow.io import layout
-from solarflow.io.observation import Reference, calibrated_observation
 from solarflow.io.pointing import Frame, Grid, Observer, frame_metadata
-from solarflow.operations.alignment import velocity_zero_for
-from solarflow.physics.forward import ForwardModel
+from solarflow.physics.flaws import add_noise
 from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES, Instrument
-from solarflow.physics.synthesis import forward_model, synthesize_profiles
-from solarflow.simulation.distortions import add_noise, distorted_profiles
-from solarflow.simulation.sunspot import FIELD_OF_VIEW, sunspot_atmosphere
-from solarflow.variables import FIELD, FILLING, N_PARAMETERS, NAMES
+from solarflow.physics.synthesis import synthesize_profiles
+from solarflow.reading.calibrating import Reference, calibrated_observation
+from solarflow.variables import SPECTRAL_DIMS, map_attributes
 
 MIN_SIZE, MAX_SIZE = 32, 4096
 _SEVERITY, _SAMPLE_PIXELS = 0.5, 8192
@@ -62,16 +64,16 @@ def simulate_sunspot(
     )
     coords |= {axis: (axis, np.arange(size)) for axis in ("y", "x")}
     attrs = {"source": f"simulated sunspot, seed {seed}, noise {noise:g}", "positive_q": "+x", **sizes}
-    counts = xr.DataArray(data, coords, ("y", "x", *layout.SPECTRAL_DIMS))
+    counts = xr.DataArray(data, coords, ("y", "x", *SPECTRAL_DIMS))
     counts = counts if instrument.observed.all() else counts.isel(stokes=instrument.observed)
     reference = Reference(quiet_sun=samples >= SPECTROGRAPH_SAMPLES)
     obs = calibrated_observation(counts, _observe(rng, instrument, model, noise, sampled), instrument, reference, attrs)
 
-    described = layout.map_attributes("1")
+    described = map_attributes("1")
     maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(NAMES)}
     truth = xr.Dataset(maps, coords, {**attrs, **layout.identity(layout.ATMOSPHERE, instrument)})
     # On the scales that the calibration chose, as an inversion's results are.
-    truth["los_velocity"] -= velocity_zero_for(obs, instrument).mean()
+    truth["los_velocity"] -= read_calibration(obs, instrument).velocity_zero.mean()
     truth["source_function"] /= obs.attrs["continuum_level"]
     truth["source_gradient"] /= obs.attrs["continuum_level"]
     return obs, truth

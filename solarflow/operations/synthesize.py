@@ -1,41 +1,35 @@
 """`synthesize`: maps of the atmosphere to Stokes profiles."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.registry import as_atmosphere
+from solarflow.dataset.alignment import locate, on_grid, wavelengths_of
+from solarflow.dataset.blocks import map_pixels, prepared
+from solarflow.dataset.calibration import read_calibration, velocity_offset
+from solarflow.dataset.layout import instrument_of, spectral_coords
+from solarflow.dataset.maps import Maps
 from solarflow.errors import SolarflowError
-from solarflow.io.layout import SPECTRAL_DIMS, instrument_of, spectral_coords
-from solarflow.operations.alignment import (
-    OtherGridError,
-    locate,
-    on_grid,
-    velocity_offset_for,
-    velocity_zero_for,
-    wavelengths_of,
-)
-from solarflow.operations.blocks import map_pixels, prepared
-from solarflow.operations.maps import parameter
-from solarflow.physics.forward import ForwardModel
+from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.physics.instrument import Instrument
-from solarflow.physics.synthesis import forward_model, synthesize_profiles
-from solarflow.variables import AZIMUTH, FILLING, INCLINATION, NAMES, PARAMETERS, PLAIN_MODEL, VELOCITY
-
-_LIMITS = np.array([p.limits for p in PARAMETERS], np.float32).T.copy()
-_LIMITS[:, [INCLINATION, AZIMUTH]] = [[-np.inf], [np.inf]]  # any angle is some direction
+from solarflow.physics.kernel import Kernel
+from solarflow.variables import FILLED, SPECTRAL_DIMS
 
 
 def synthesize(
-    atm: xr.Dataset | Mapping[str, Any], instrument: Instrument | str | None = None, quiet_profile: Any = None
+    atm: xr.Dataset | Mapping[str, Any],
+    instrument: Instrument | str | None = None,
+    quiet_profile: Any = None,
+    *,
+    atmosphere: Atmosphere | str | None = None,
 ) -> xr.DataArray:
     """The profiles that an instrument would observe. Dask in, Dask out.
 
-    ``observed = α · response(S₀ e₀ + μS₁ K⁻¹e₀) + (1 − α) · shifted quiet profile``, the
+    By default ``observed = α · response(S₀ e₀ + μS₁ K⁻¹e₀) + (1 − α) · shifted quiet profile``, the
     Milne-Eddington solution of Landi Degl'Innocenti & Landolfi (2004).
 
     Parameters
@@ -48,56 +42,55 @@ def synthesize(
         By default, the one that `atm` records.
     quiet_profile
         The non-magnetic intensity profile, needed where the filling factor is below 1.
+    atmosphere
+        The model that `atm` has the parameters of. By default the one that it records, or Milne-Eddington.
 
     Returns
     -------
     xarray.DataArray
         ``(..., stokes, wavelength)``, NaN where a parameter is NaN or impossible.
     """
-    dataset = atm if isinstance(atm, xr.Dataset) else _as_dataset(atm)
-    instrument = instrument_of(dataset.attrs, instrument)
-    instrument = _on_recorded_grid(instrument, dataset)
-    if missing := [p.name for p in PARAMETERS if p.name not in dataset and p.name not in PLAIN_MODEL]:
+    maps = Maps(atm if isinstance(atm, xr.Dataset) else _as_dataset(atm))
+    dataset, model = maps.dataset, maps.atmosphere if atmosphere is None else as_atmosphere(atmosphere)
+    instrument = _on_recorded_grid(instrument_of(dataset.attrs, instrument), dataset)
+    if missing := [name for name in model.by_name if name not in maps and name not in FILLED]:
         raise SolarflowError(f"The atmosphere lacks {', '.join(missing)}.")
-    maps = list(xr.broadcast(*(parameter(dataset, name) for name in NAMES)))
-    if (offset := velocity_offset_for(dataset, maps[VELOCITY])) is not None:
-        maps[VELOCITY] = maps[VELOCITY].copy(data=maps[VELOCITY].data + offset)
-    quiet = None if quiet_profile is None else on_grid(quiet_profile, instrument.wavelength)
-    if quiet is None and "quiet_profile" in dataset:
-        with suppress(OtherGridError):  # no matter, unless a filling factor turns out to be below 1
-            quiet = on_grid(dataset["quiet_profile"], instrument.wavelength)
-
-    lazy = any(array.chunks for array in maps)
-    stacked = (da if lazy else np).stack([array.data for array in maps], axis=-1)
-    synthesizer = prepared(_Synthesizer.build, instrument, quiet, velocity_zero_for(dataset, instrument), lazy=lazy)
-    shape = (4, len(instrument.wavelength))
-    data = map_pixels(synthesizer, [stacked], maps[0].ndim, np.float32, shape, "synthesize")
-    coords = {name: c.variable for name, c in dataset.coords.items() if set(c.dims) <= set(maps[0].dims)}
-    attrs = {"units": dataset["source_function"].attrs.get("units", "1"), "long_name": "Stokes profiles"}
-    dims = (*maps[0].dims, *SPECTRAL_DIMS)
-    return xr.DataArray(data, {**coords, **spectral_coords(instrument.wavelength)}, dims, "profiles", attrs)
+    chunks = dataset.variables["los_velocity"].chunksizes if "los_velocity" in maps else {}
+    values, calibration = maps.stacked(model, velocity_offset(dataset, chunks)), read_calibration(dataset, instrument)
+    quiet = calibration.quiet_profile if quiet_profile is None else on_grid(quiet_profile, instrument.wavelength)
+    ready = prepared(_Synthesizer.of, model, instrument, quiet, calibration.velocity_zero, lazy=bool(values.chunks))
+    dims, shape = values.dims[:-1], (4, len(instrument.wavelength))
+    data = map_pixels(ready, [values.data], len(dims), np.float32, shape, "synthesize")
+    coords = {name: c.variable for name, c in dataset.coords.items() if set(c.dims) <= set(dims)}
+    units = next((maps.units(name) for name in model.names[model.luminous].tolist()), None)
+    attrs = {"units": units or "1", "long_name": "Stokes profiles"}
+    return xr.DataArray(
+        data, coords | spectral_coords(instrument.wavelength), (*dims, *SPECTRAL_DIMS), "profiles", attrs
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class _Synthesizer:
-    model: ForwardModel
+    atmosphere: Atmosphere
+    kernel: Kernel
+    limits: np.ndarray
     unsort: np.ndarray | None
 
     @classmethod
-    def build(cls, instrument: Instrument, quiet: np.ndarray | None, zero: np.ndarray) -> "_Synthesizer":
+    def of(cls, atmosphere: Atmosphere, instrument: Instrument, quiet: Any, zero: np.ndarray) -> "_Synthesizer":
         order = np.argsort(instrument.wavelength)
         known = quiet is not None and np.isfinite(quiet[~instrument.mask]).all()
-        model = forward_model(instrument.take(order), quiet[order] if quiet is not None and known else None, zero)
-        return cls(model, None if (np.diff(order) > 0).all() else np.argsort(order))
+        kernel = atmosphere.kernel(instrument.take(order), quiet[order] if known else None, zero)
+        # Any angle is some direction.
+        limits = {one.name: (-np.inf, np.inf) if one.units == "deg" else one.limits for one in atmosphere.parameters}
+        unsort = None if (np.diff(order) > 0).all() else np.argsort(order)
+        return cls(atmosphere, kernel, atmosphere.spread(limits).T.astype(np.float32, order="C"), unsort)
 
-    def __call__(self, atmospheres: np.ndarray) -> np.ndarray:
-        atmospheres = atmospheres.astype(np.float32)
-        possible = (np.isfinite(atmospheres) & (atmospheres >= _LIMITS[0]) & (atmospheres <= _LIMITS[1])).all(axis=1)
-        if not len(self.model.quiet) and (atmospheres[possible, FILLING] < 1).any():
-            raise SolarflowError(
-                "A filling factor below 1 needs a finite quiet_profile on the instrument's wavelengths."
-            )
-        profiles = synthesize_profiles(self.model, atmospheres)
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        values = values.astype(np.float32)
+        possible = (np.isfinite(values) & (values >= self.limits[0]) & (values <= self.limits[1])).all(axis=1)
+        values[~possible] = np.nan
+        profiles = self.atmosphere.synthesize(self.kernel, values)
         profiles[~possible] = np.nan
         return profiles if self.unsort is None else profiles[..., self.unsort]
 

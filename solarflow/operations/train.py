@@ -14,19 +14,23 @@ from typing import Any
 import xarray as xr
 
 from solarflow import __version__
+from solarflow.atmospheres.milne_eddington.prior import Prior
+from solarflow.atmospheres.registry import DEFAULT, as_atmosphere
+from solarflow.dataset.layout import instrument_of
+from solarflow.dataset.observation import Observation
 from solarflow.errors import SolarflowError, whole_number
-from solarflow.fitting.problem import Problem, checked_weights
+from solarflow.fitting.atmosphere import Atmosphere
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.settings import Settings
 from solarflow.nn import files
-from solarflow.nn.budget import training_options
+from solarflow.nn.cache import cache_folder, cache_problem, find_model, keep
 from solarflow.nn.feed import Feed
 from solarflow.nn.model import Model
+from solarflow.nn.options import training_options
 from solarflow.nn.paper.inputs import paper_window
 from solarflow.nn.recipe import Recipe, Tensors
-from solarflow.nn.registry import cache_folder, cache_problem, find_model, keep
-from solarflow.nn.window import Window
-from solarflow.operations.inputs import Observation
+from solarflow.nn.samples import Window
 from solarflow.physics.instrument import Instrument
-from solarflow.simulation.prior import Prior
 
 _MAX_PREFETCH = 16
 log = logging.getLogger("solarflow")
@@ -40,6 +44,7 @@ def train(
     fixed: Mapping[str, Any] | None = None,
     seed: int = 0,
     *,
+    atmosphere: Atmosphere | str = DEFAULT,
     weights: Any = None,
     prior: Prior | None = None,
     epochs: int | None = None,
@@ -63,7 +68,7 @@ def train(
     strategy
         ``"projected"`` learns the least-squares fit of distorted profiles. ``"direct"``,
         ``"autoassociative"`` and ``"regularized"`` are those of Socas-Navarro (2005).
-    fixed, weights
+    fixed, atmosphere, weights
         As in the inversions that will use the network.
     seed
         The same seed gives the same network with any number of workers, interrupted or not.
@@ -88,17 +93,17 @@ def train(
     on_epoch
         Called after each epoch with its number, the number planned, and the validation loss.
     """
-    if not isinstance(prior := prior or Prior.solar(), Prior):
-        raise SolarflowError(f"prior must be a solarflow.Prior, as from build_prior; got {type(prior).__name__}.")
-    problem = _problem(instrument, fixed, weights)
+    problem = _problem(instrument, fixed, weights, atmosphere)
+    prior = problem.atmosphere.training.prior(prior)
     options = training_options(strategy, problem, epochs=epochs, width=width, depth=depth, learning_rate=learning_rate)
     window = Window.around_lines(problem.instrument) if strategy == "projected" else paper_window(problem.instrument)
     settings = {
         "solarflow_version": __version__,
         "instrument": problem.instrument.to_dict(),
-        "weights": problem.weights.tolist(),
+        "weights": problem.settings.weights.tolist(),
         "default_weights": problem.default_weights,
-        "prior": prior.to_dict(),
+        "prior": prior and prior.to_dict(),
+        **problem.atmosphere.record(),
         "strategy": strategy,
         "seed": whole_number(seed, "seed", 0, 2**63 - 1),
         **options,
@@ -122,12 +127,12 @@ def train(
 
 
 def existing_model(
-    instrument: Instrument | xr.Dataset | str, fixed: Mapping[str, Any] | None, weights: Any
+    instrument: Instrument | xr.Dataset | str, fixed: Mapping[str, Any] | None, weights: Any, atmosphere: str
 ) -> Model | None:
     """The shipped or cached network that was trained with just these parameters held, if there is one."""
-    problem = _problem(instrument, fixed, weights)
+    problem = _problem(instrument, fixed, weights, atmosphere)
     model = find_model(problem)
-    return model if model and model.instrument.fixed == problem.fixed else None
+    return model if model and model.instrument.fixed == problem.settings.fixed else None
 
 
 def run_training(
@@ -156,16 +161,16 @@ def run_training(
     return Model({**run.settings, **earlier, "validation_loss": curves[-1]}, tensors, report)
 
 
-def _problem(given: Any, fixed: Mapping[str, Any] | None, weights: Any) -> Problem:
+def _problem(given: Any, fixed: Mapping[str, Any] | None, weights: Any, atmosphere: Atmosphere | str) -> Problem:
     if isinstance(given, xr.Dataset):
-        observation = Observation.of(given, None)
+        observation = Observation.of(given)
         instrument, counted = observation.instrument, observation.weights(weights)
     elif isinstance(given, Instrument | str):
-        instrument, counted = Instrument.named(given) if isinstance(given, str) else given, checked_weights(weights)
+        instrument, counted = instrument_of({}, given).rising(), weights
     else:
         raise SolarflowError(f"train takes a solarflow.Instrument or an observation, not {type(given).__name__}.")
-    held, counted = instrument.held(fixed), checked_weights(counted * instrument.observed)
-    return Problem(replace(instrument.rising(), fixed=held), counted, held, default_weights=weights is None)
+    settings = Settings.of(instrument, as_atmosphere(atmosphere), weights=counted, fixed=fixed)
+    return Problem(replace(instrument, fixed=settings.fixed), settings, default_weights=weights is None)
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Milne-Eddington synthesis: lines, instruments and the forward kernel."""
+"""Lines, Zeeman patterns, Voigt profiles and instruments' responses: what every atmosphere builds on."""

@@ -5,10 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.physics.faddeeva import INVERSE_ROOT_PI, faddeeva
+from solarflow.physics.instrument import Instrument
 from solarflow.simd.arrays import index, local_complex
 from solarflow.simd.compiling import inline
 from solarflow.simd.lanes import ComplexLanes, Lanes, any_lane, complex_lanes, times_i, where
-from solarflow.variables import DAMPING, FIELD, VELOCITY, WIDTH
+from solarflow.variables import SPEED_OF_LIGHT
+
+#: e / (4π mₑ c²), in Å⁻¹ G⁻¹.
+LORENTZ = 4.668645e-13
 
 PI, BLUE, RED = range(3)
 #: Each profile comes with its derivatives by the parameters that shape it.
@@ -31,18 +35,50 @@ class ZeemanTables(NamedTuple):
     velocity_per_width: np.float32  # km/s per mÅ at the first line
 
 
+def zeeman_tables(instrument: Instrument, velocity_zero: np.ndarray | float) -> ZeemanTables:
+    """On an instrument's synthesis grid. Each line is at rest at its `velocity_zero`, in km/s."""
+    rest = instrument.rest_wavelengths
+    log_gf = np.array([line.log_gf for line in instrument.lines])
+    components, groups, first = [], [], [0]
+    for line in instrument.lines:
+        for q in (0, 1, -1):
+            splitting, strength = line.zeeman_pattern(q)
+            s = splitting * LORENTZ * line.wavelength * SPEED_OF_LIGHT
+            components.append(np.stack([s, strength, strength * s, strength * s**2], axis=1))
+            groups.append([strength @ s, np.sqrt(strength @ (s - strength @ s) ** 2)])
+            first.append(first[-1] + len(s))
+    return ZeemanTables(
+        # Differences are taken in float64: at 6302 Å a float32 has steps of 23 m/s.
+        offset=((instrument.response.grid[:, None] / rest - 1) * SPEED_OF_LIGHT - velocity_zero).astype(np.float32),
+        strength=(10 ** (log_gf - log_gf[0])).astype(np.float32),
+        first=np.array(first),
+        components=np.concatenate(components).astype(np.float32),
+        groups=np.array(groups, np.float32),
+        velocity_per_width=np.float32(1e-3 * SPEED_OF_LIGHT / rest[0]),
+    )
+
+
 @inline
-def absorb(tables: ZeemanTables, point: int, atmosphere: Lanes, derivatives: bool, profiles: ComplexLanes) -> None:
-    """Fill ``profiles[group, term]`` at one grid point, summed over the lines."""
-    per_width = 1.0 / atmosphere[WIDTH]
+def absorb(
+    tables: ZeemanTables,
+    point: int,
+    field: Lanes,
+    velocity: Lanes,
+    width: Lanes,
+    a: Lanes,
+    derivatives: bool,
+    profiles: ComplexLanes,
+) -> None:
+    """Fill ``profiles[group, term]`` at one grid point, summed over the lines. `a` is the damping."""
+    per_width = 1.0 / width
     per_velocity = per_width * (1.0 / tables.velocity_per_width)
-    a, b = atmosphere[DAMPING], atmosphere[FIELD] * per_velocity
+    b = field * per_velocity
     for group in range(3):
         for term in range(N_TERMS if derivatives else 1):
             profiles[group, term] = complex_lanes(0.0, 0.0)
 
     for line in range(len(tables.strength)):
-        u = (tables.offset[point, line] - atmosphere[VELOCITY]) * per_velocity
+        u = (tables.offset[point, line] - velocity) * per_velocity
         gf = tables.strength[line]
         for group in range(3):
             w, by_u, by_b = _group(tables, index(3 * line + group), u, a, b)

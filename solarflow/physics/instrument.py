@@ -10,9 +10,16 @@ import numpy as np
 from solarflow.errors import SolarflowError
 from solarflow.physics import response
 from solarflow.physics.lines import Line
-from solarflow.physics.named import NAMED
 from solarflow.physics.units import air_wavelengths, to_array, to_number
-from solarflow.variables import PARAMETERS, PLAIN_MODEL, REFERENCE_WAVELENGTH, SPEED_OF_LIGHT, STOKES, parameter_index
+from solarflow.variables import (
+    FILLED,
+    PARAMETERS,
+    REFERENCE_WAVELENGTH,
+    SPEED_OF_LIGHT,
+    STOKES,
+    Parameter,
+    parameter_named,
+)
 
 MAX_SAMPLES = 10_000
 MAX_LINES = 32
@@ -62,21 +69,21 @@ class Instrument:
     psf_fwhm: Any = None
     psf: Any = None
     mask: Any = None
-    fixed: Mapping[str, Any] | None = None
+    fixed: Any = None
     name: str = "custom"
     drift: Any = 0.0
     stokes: Any = "IQUV"
 
     def __post_init__(self) -> None:
         wavelength = _checked_wavelength(self.wavelength)
-        default = PLAIN_MODEL if len(wavelength) < SPECTROGRAPH_SAMPLES else {}
+        default = FILLED if len(wavelength) < SPECTROGRAPH_SAMPLES else {}
         checked = {
             "wavelength": wavelength,
             "lines": _checked_lines(self.lines),
             "psf_fwhm": _checked_width(self.psf_fwhm),
             "psf": None if self.psf is None else _checked_table(self.psf, len(wavelength)),
             "mask": _checked_mask(self.mask, wavelength),
-            "fixed": _checked_fixed(default if self.fixed is None else self.fixed),
+            "fixed": checked_fixed(default if self.fixed is None else self.fixed),
             "drift": abs(to_number(self.drift, "km/s", "drift")),
             "stokes": _checked_stokes(self.stokes),
         }
@@ -97,10 +104,7 @@ class Instrument:
         ``"hinode-sp"``; ``"hmi"``; ``"phi"`` and ``"phi-blue"``, with the continuum sample on the red
         and on the blue side; or ``"asp"``, the binned grid of Socas-Navarro (2005).
         """
-        key = name.strip().lower()
-        if key not in NAMED:
-            raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: {', '.join(NAMED)}.")
-        return cls(**NAMED[key](), name=key)
+        return cls(**named_settings(name))
 
     @property
     def stretch(self) -> float:
@@ -144,10 +148,6 @@ class Instrument:
         if self.psf_fwhm:
             return response.gaussian_response(self.wavelength, self.psf_fwhm)
         return response.point_response(self.wavelength)
-
-    def held(self, fixed: Mapping[str, Any] | None) -> dict[str, float]:
-        """The parameters that a fit holds: those given or, for None, this instrument's defaults."""
-        return _checked_fixed((self.fixed or {}) if fixed is None else fixed)
 
     @property
     def observed(self) -> np.ndarray:
@@ -200,18 +200,27 @@ class Instrument:
         )
 
 
-def _checked_fixed(fixed: Mapping[str, Any]) -> dict[str, float]:
+def named_settings(name: str) -> dict[str, Any]:
+    """The arguments of a built-in instrument."""
+    from solarflow.instruments.built_in import NAMED  # they lie beside their readers, which import this module
+
+    if (key := name.strip().lower()) not in NAMED:
+        raise SolarflowError(f"Unknown instrument {name!r}. The named instruments are: {', '.join(NAMED)}.")
+    return {**NAMED[key](), "name": key}
+
+
+def checked_fixed(fixed: Mapping[str, Any], among: Mapping[str, Parameter] = PARAMETERS) -> dict[str, float]:
     """Fixed parameters as bare numbers. A filling factor of 1 leaves no quiet shift to fit."""
     values = {}
     for name, value in fixed.items():
-        parameter = PARAMETERS[parameter_index(name)]
+        parameter = parameter_named(name, among)
         values[name] = to_number(value, parameter.units or "1", f"The fixed {name}")
         low, high = parameter.limits
         if not low <= values[name] <= high:
             raise SolarflowError(f"{name} cannot be fixed at {values[name]:g}; its range is {low} to {high}.")
     if values.get("filling_factor") == 0:
         raise SolarflowError("A filling factor of 0 leaves no magnetic element to fit.")
-    return {**values, **PLAIN_MODEL} if values.get("filling_factor") == 1 else values
+    return {**values, **FILLED} if values.get("filling_factor") == 1 else values
 
 
 def _checked_wavelength(given: Any) -> np.ndarray:

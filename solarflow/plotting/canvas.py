@@ -10,15 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.transforms import Affine2D, Transform
 
-from solarflow.analysis.flags import Flags, flagged
-from solarflow.analysis.named import named_maps
-from solarflow.analysis.pixel import position
+from solarflow.analysis.by_name import named_maps
+from solarflow.analysis.pixel_fit import position
+from solarflow.dataset.frames import own_frame
+from solarflow.dataset.maps import Flags, Maps
+from solarflow.dataset.placement import Geometry, spacing
+from solarflow.dataset.sampling import thinning
 from solarflow.errors import SolarflowError
 from solarflow.io import pointing
-from solarflow.io.frames import own_frame
-from solarflow.operations.geometry import Geometry, spacing
-from solarflow.operations.maps import in_our_units, map_sizes
-from solarflow.operations.sampling import thinning
 from solarflow.plotting.styles import MASKED, label_of, limits_of, literal, style_of
 from solarflow.variables import Status
 
@@ -29,12 +28,12 @@ _SLENDER = 5
 
 def one_frame(atm: xr.Dataset, frame: Mapping[str, Any]) -> xr.Dataset:
     """The (y, x) maps at these labels of the other dimensions, by default the first."""
-    sizes = map_sizes(atm)
+    sizes = Maps(atm).sizes
     if not {"y", "x"} <= set(sizes) or not all(sizes.values()) or "profiles" in atm:
         raise SolarflowError(
             f"A picture needs maps along y and x, as from invert; these are {list(atm)[:3]} along {sizes}."
         )
-    others = [dim for dim in sizes if dim not in ("y", "x")]
+    others = [str(dim) for dim in sizes if dim not in ("y", "x")]
     if unknown := set(frame) - set(others):
         raise SolarflowError(f"The maps have no {sorted(unknown)} to choose a frame by; they have {others}.")
     return own_frame(atm.isel({dim: position(atm, dim, frame[dim]) if dim in frame else 0 for dim in others}))
@@ -53,17 +52,16 @@ class Canvas:
     def of(cls, frame: xr.Dataset, names: Sequence[str], without: Flags) -> "Canvas":
         """Compute these maps of one frame together, so that a lazy result is inverted once."""
         frame = _without_gaps(frame)
-        every = thinning(
-            xr.DataArray(np.broadcast_to(0, [frame.sizes[dim] for dim in "yx"]), dims=("y", "x")), _MOST_PIXELS
-        )
-        thin, maps = frame.isel(every), {}
+        every = thinning({dim: frame.sizes[dim] for dim in "yx"}, _MOST_PIXELS)
+        thin, maps = Maps(frame.isel(every)), {}
         for name in names:
             # Differences need the neighbours that thinning drops.
-            source = named_maps(frame, name).isel(every) if "current" in name else named_maps(thin, name)
-            values = in_our_units(source, name)
-            hidden = flagged(thin, without)
+            needs_all = name.removesuffix("_error") == "vertical_current"
+            source = named_maps(frame, name).isel(every) if needs_all else named_maps(thin.dataset, name)
+            values = Maps(source).labelled(name)
+            hidden = thin.flagged(without)
             if without and style_of(name).needs_signal:
-                hidden |= flagged(thin, Status.WEAK_SIGNAL | Status.AZIMUTH_UNCONSTRAINED * ("azimuth" in name))
+                hidden |= thin.flagged(Status.WEAK_SIGNAL | Status.AZIMUTH_UNCONSTRAINED * name.startswith("azimuth"))
             shown = values.variable if name == "status" else values.variable.where(~hidden.variable)
             maps[name] = xr.Variable(("y", "x"), shown.transpose("y", "x").data, values.attrs)
         stride = every["x"].step

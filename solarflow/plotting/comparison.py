@@ -8,9 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.sampling import thinning
 from solarflow.operations.compare import compare
-from solarflow.operations.maps import in_our_units
-from solarflow.operations.sampling import thinning
 from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import MASKED, label_of, limits_of, literal, style_of, unit_of
 from solarflow.variables import STOKES
@@ -78,7 +78,7 @@ def _draw_row(
 ) -> None:
     attrs = {"units": statistics["units"].item()}
     quantity, unit = label_of(name, attrs), unit_of(attrs)
-    shown = [_frame(in_our_units(maps, name).transpose(*result[name].dims)) for maps in (reference, result)]
+    shown = [_frame(Maps(maps).labelled(name).transpose(*result[name].dims)) for maps in (reference, result)]
     low, high = limits_of(name, shown[0].values)
     for axes, values, label in zip(row, shown, labels[::-1], strict=False):
         image = _draw_map(axes, values, label, cmap=style_of(name).colors, vmin=low, vmax=high)
@@ -97,7 +97,7 @@ def _draw_row(
 def _frame(values: xr.DataArray) -> xr.DataArray:
     """At most two dimensions, the longest, and few enough pixels to draw."""
     values = values.isel(dict.fromkeys(sorted(values.dims, key=values.sizes.__getitem__)[:-2], 0))
-    return values.isel(thinning(values, _MOST_PIXELS)).compute()
+    return values.isel(thinning(values.sizes, _MOST_PIXELS)).compute()
 
 
 def _draw_map(axes: Axes, values: xr.DataArray, title: str, **style: Any) -> Any:

@@ -7,13 +7,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from solarflow.analysis.flags import FAILED
-from solarflow.analysis.pixel import Profiles, behind, pixel_fit
+from solarflow.analysis.pixel_fit import pixel_fit
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.observation import Profiles, behind
 from solarflow.errors import SolarflowError
-from solarflow.operations.maps import map_sizes
 from solarflow.plotting.canvas import Canvas, one_frame
 from solarflow.plotting.maps import overview_names
 from solarflow.plotting.profiles import FitPanels, parameter_rows
+from solarflow.variables import FAILED, MODEL_DIMS
 
 
 def explore(atm: xr.Dataset, obs: Profiles) -> "Explorer":
@@ -38,12 +39,14 @@ class Explorer:
                 'explore needs ipympl: install solarflow with the extra, as in ".[notebook]".'
             ) from error
         first = one_frame(atm, {})
-        self.atm, self.obs, self.sizes = atm, behind(atm, obs), map_sizes(atm)
+        self.atm, self.obs, self.sizes = atm, behind(Maps(atm), obs), Maps(atm).sizes
         self.pixel = {dim: self.sizes[dim] // 2 for dim in "yx"}
         names = dict.fromkeys([*overview_names(first), *(name for name in first if first[name].ndim == 2)])
         self.controls = {"map": widgets.Dropdown(options=list(names), description="map")}
         for dim in (dim for dim in self.sizes if dim not in self.pixel):
-            self.controls[dim] = widgets.IntSlider(max=self.sizes[dim] - 1, description=dim, continuous_update=False)
+            self.controls[str(dim)] = widgets.IntSlider(
+                max=self.sizes[dim] - 1, description=dim, continuous_update=False
+            )
         for control in self.controls.values():
             control.observe(self._show_map, "value")
 
@@ -93,11 +96,12 @@ class Explorer:
 
     def _show_fit(self) -> None:
         place = self._frame | self.pixel
-        self.fit = pixel_fit(self.atm.isel(place), self.obs.isel(place))
+        pixel = {dim: index for dim, index in place.items() if dim not in MODEL_DIMS}
+        self.fit = pixel_fit(self.atm.isel(pixel), self.obs.isel(pixel))
         self._panels.draw(self.fit)
         spot = self._canvas.to_axes.transform(np.array([self.pixel["x"], self.pixel["y"]]) / self._canvas.stride)
         self._marker.set_data(spot[:1], spot[1:])
-        labels = [(dim, str(self.atm.get_index(dim)[place[dim]])) for dim in reversed(self.sizes)]
+        labels = [(dim, str(self.atm.get_index(dim)[place[dim]])) for dim in map(str, reversed(self.sizes))]
         cells = (f"<b>{html.escape(name)}</b> {html.escape(text)}" for name, text in labels + parameter_rows(self.fit))
         self._readout.value = " · ".join(f'<span style="white-space: nowrap">{cell}</span>' for cell in cells)
         self.figure.canvas.draw_idle()

@@ -8,13 +8,15 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from solarflow.analysis.flags import FAILED, Flags
+from solarflow.dataset.layout import instrument_of
+from solarflow.dataset.maps import Flags, Maps
+from solarflow.dataset.settings import read_settings
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.io import pointing
-from solarflow.operations.maps import parameter
 from solarflow.plotting.canvas import Canvas, one_frame
 from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import limits_of
+from solarflow.variables import FAILED
 
 _PANEL = 3.0  # inches
 _ARROW_COLOR = "#ff9d00"
@@ -123,8 +125,8 @@ def plot_magnetogram(
         vectors = canvas.maps["field_west"].values + 1j * canvas.maps["field_north"].values
     else:
         to_axes = pointing.azimuth_on_sky if pointing.has_pointing(maps) else pointing.azimuth_on_array
-        angle = to_axes(maps, parameter(maps, "azimuth_disambiguated" if resolved else "azimuth"))
-        if str(maps.get("azimuth", angle).attrs.get("comment")).startswith("unconstrained"):
+        angle = to_axes(maps, Maps(maps)["azimuth_disambiguated" if resolved else "azimuth"])
+        if not Maps(maps).has_azimuth:
             raise SolarflowError("These maps were made without Stokes Q and U. Use plot_map(atm, 'los_flux_density').")
         canvas = Canvas.of(maps.assign(angle=angle), ["los_flux_density", "transverse_flux_density", "angle"], without)
         vectors = canvas.maps["transverse_flux_density"].values * np.exp(1j * np.radians(canvas.maps["angle"].values))
@@ -138,13 +140,16 @@ def plot_magnetogram(
 
 def overview_names(atm: xr.Dataset) -> list[str]:
     """The customary panels, as far as the maps have them. A filling factor that was fixed gives way."""
-    fitted = "filling_factor" in atm and '"filling_factor": [' in atm.attrs.get("settings", '"filling_factor": [')
-    third = "filling_factor" if fitted and atm.attrs.get("method") != "VFISV" else "los_flux_density"
+    settings = read_settings(atm)
+    fixed = settings.fixed if settings else instrument_of(atm.attrs).fixed if "solarflow_kind" in atm.attrs else {}
+    third = "filling_factor" if "filling_factor" in atm and "filling_factor" not in fixed else "los_flux_density"
     azimuth = "azimuth_disambiguated" if "azimuth_disambiguated" in atm else "azimuth"
     available = set(atm) | ({"continuum"} if {"source_function", "source_gradient"} <= set(atm) else set())
     available |= {"los_flux_density"} if {"field_strength", "inclination"} <= set(atm) else set()
     wanted = ("continuum", "field_strength", third, "los_velocity", "inclination", azimuth)
-    return [name for name in wanted if name in available] or [str(name) for name in atm if atm[name].ndim >= 2][:6]
+    names = [name for name in wanted if name in available]
+    others = settings.bounds if settings else () if names else (str(name) for name in atm if atm[name].ndim >= 2)
+    return list(dict.fromkeys([*names, *(name for name in others if name in atm)]))[:6]
 
 
 def _draw_vectors(axes: Axes, canvas: Canvas, vectors: np.ndarray, count: int, least: float, heads: bool) -> None:

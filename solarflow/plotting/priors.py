@@ -4,10 +4,11 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
+from solarflow.atmospheres.milne_eddington.parameters import AZIMUTH, FIELD, NAMES, OPACITY
+from solarflow.atmospheres.milne_eddington.prior import Prior
 from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import label_of
-from solarflow.simulation.prior import Prior
-from solarflow.variables import AZIMUTH, FIELD, OPACITY, PARAMETERS
+from solarflow.variables import PARAMETERS
 
 _DRAWS, _BINS = 200_000, 50
 
@@ -23,7 +24,7 @@ def plot_prior(prior: Prior | None = None) -> Figure:
     2
     """
     drawn = (prior or Prior.solar()).draw(np.random.default_rng(0), _DRAWS)
-    shown = [index for index in range(len(PARAMETERS)) if index != AZIMUTH]
+    shown = [index for index in range(len(NAMES)) if index != AZIMUTH]
     edges = {index: _edges(drawn[:, index], logarithmic=index == OPACITY) for index in shown}
     figure = Picture(figsize=(14, 10), layout="constrained")
     upper, lower = figure.subfigures(2, 1, squeeze=False).flat
@@ -53,4 +54,4 @@ def _edges(values: np.ndarray, logarithmic: bool) -> np.ndarray:
 
 
 def _label(index: int) -> str:
-    return label_of(PARAMETERS[index].name, {"units": PARAMETERS[index].units or "1"})
+    return label_of(NAMES[index], {"units": PARAMETERS[NAMES[index]].units or "1"})

@@ -7,13 +7,15 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from solarflow.analysis.pixel import Profiles, pixel_fit
-from solarflow.operations.maps import in_our_units, parameter, status_of
+from solarflow.analysis.pixel_fit import pixel_fit
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.observation import Profiles
 from solarflow.plotting.picture import Picture
 from solarflow.plotting.styles import literal, style_of, unit_of
-from solarflow.variables import NAMES, STOKES, Status
+from solarflow.variables import PARAMETERS, STOKES, Status
 
 _FIT_COLOR = "#d1341c"
+_SHORT_LABELS = {"los_velocity": "LOS velocity", "quiet_shift": "Quiet shift"}
 
 
 def plot_pixel(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> Figure:
@@ -62,27 +64,23 @@ class FitPanels:
 
 def parameter_rows(fit: xr.Dataset) -> list[tuple[str, str]]:
     """Each parameter with its error and unit, then χ² and the flags, as text."""
-    rows = []
-    for name in (name for name in NAMES if name in fit):
-        measured = in_our_units(fit, name)
-        value, error = float(measured), float(parameter(fit, f"{name}_error")) if f"{name}_error" in fit else np.nan
-        # Two figures of the error.
-        decimals = max(1 - int(np.floor(np.log10(error))), 0) if 0 < error < np.inf else 0
-        text = f"{value:.{decimals}f} ± {error:.{decimals}f}" if 0 < error < np.inf else f"{value:.4g}"
-        unit = unit_of(measured.attrs)
+    rows, maps = [], Maps(fit)
+    for name in (name for name in PARAMETERS if name in fit):
+        values, unit = maps[name].values, unit_of(maps.labelled(name).attrs)
+        error = float(maps[f"{name}_error"].values.max()) if f"{name}_error" in fit else np.nan
+        if values.ndim:
+            text = f"{values.min():.4g} to {values.max():.4g}"
+        elif 0 < error < np.inf:
+            decimals = max(1 - int(np.floor(np.log10(error))), 0)  # two figures of the error
+            text = f"{values:.{decimals}f} ± {error:.{decimals}f}"
+        else:
+            text = f"{values:.4g}"
         text += (f" {unit}" if unit not in ("", "°") else unit) + " (fixed)" * (error == 0)
-        rows.append(
-            (
-                style_of(name)
-                .label.replace("Line-of-sight", "LOS")
-                .replace("Shift of the quiet profile", "Quiet shift"),
-                text,
-            )
-        )
+        rows.append((_SHORT_LABELS.get(name, style_of(name).label), text))
     if "chi2" in fit:
         rows.append((style_of("chi2").label, f"{float(fit['chi2']):.2f}"))
     if "status" in fit:
-        flags = [str(flag.name).lower().replace("_", " ") for flag in Status(int(status_of(fit)))]
+        flags = [str(flag.name).lower().replace("_", " ") for flag in Status(int(maps.status))]
         rows.append(("Flags", "\n".join(flags) or "none"))
     return rows
 

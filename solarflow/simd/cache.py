@@ -22,7 +22,10 @@ import numpy as np
 
 PACKAGE = Path(__file__).parents[1]
 #: From the top. Imports run one way, so nothing in one of these is compiled into a kernel further down.
-UPPER_LAYERS = ("cli", "jobs", "plotting", "analysis", "operations", "io", "nn")
+UPPER_LAYERS = (
+    *("cli", "jobs", "plotting", "analysis", "operations", "instruments", "reading", "dataset", "io", "storage"),
+    *("nn", "calibration"),
+)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 log = logging.getLogger("solarflow")
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.core import types
+from numba.extending import intrinsic, overload
 
 from solarflow.simd.cache import KernelFiles
 from solarflow.simd.internals import NO_REFERENCE_COUNTS, cache_in
@@ -30,3 +32,28 @@ def routine(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Like `routine`, but merged into its caller so that values stay in registers."""
     return cast(Function, njit(forceinline=True, **_INNER_OPTIONS)(function))
+
+
+def specialized(method: Function) -> Function:
+    """A function for kernels that runs the method of this name of its first argument, a named tuple, inline.
+
+    A kernel that calls it is compiled for each class of that argument.
+    """
+
+    def call(*arguments: Any) -> Any:
+        raise TypeError(f"Only kernels call {method.__name__}.")
+
+    @overload(call, jit_options={"forceinline": True, **_INNER_OPTIONS}, strict=False)
+    def choose(*kinds: Any) -> Any:
+        return getattr(kinds[0].instance_class, method.__name__)
+
+    return cast(Function, call)
+
+
+@intrinsic(prefer_literal=True)
+def class_constant(_: Any, instance: Any, name: Any) -> Any:
+    """A whole number that a named tuple's class has as an attribute, as a constant that can size an array."""
+    if not isinstance(name, types.StringLiteral):
+        return None
+    value = getattr(instance.instance_class, name.literal_value)
+    return types.literal(value)(instance, name), lambda context, *_: context.get_constant(types.intp, value)

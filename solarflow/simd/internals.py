@@ -41,12 +41,18 @@ class _StoreAdapter(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        code = self.store.load(_variant(signature, context))
-        return code and CompileResult._rebuild(context, *pickle.loads(code))
+        code = _is_ours(signature) and self.store.load(_variant(signature, context))
+        return CompileResult._rebuild(context, *pickle.loads(code)) if code else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:  # addresses, which hold in this process only
+        if _is_ours(signature) and not result.library.has_dynamic_globals:  # addresses hold in this process only
             self.store.save(_variant(signature, result.target_context), dumps(result._reduce()))
+
+
+def _is_ours(signature: Any) -> bool:
+    """Another package's class brings code into the kernel that no checksum here covers."""
+    classes = (kind.instance_class for kind in signature if hasattr(kind, "instance_class"))
+    return all(kind.__module__.startswith("solarflow.") for kind in classes)
 
 
 def _variant(signature: Any, context: Any) -> str:

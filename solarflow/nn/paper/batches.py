@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from solarflow.atmospheres.milne_eddington.distortions import distorted_profiles
+from solarflow.atmospheres.milne_eddington.draws import draw_quiet_sun, typical_quiet_sun
+from solarflow.atmospheres.milne_eddington.forward import forward_model
+from solarflow.atmospheres.milne_eddington.parameters import FILLING, NAMES, SHIFT, VELOCITY
 from solarflow.nn.paper.inputs import Binner
 from solarflow.nn.paper.targets import encode
 from solarflow.nn.recipe import BATCH_SIZE, VALIDATION_SIZE, Recipe
-from solarflow.physics.synthesis import forward_model, synthesize_profiles
-from solarflow.simulation.atmospheres import draw_quiet_sun, typical_quiet_sun
-from solarflow.simulation.distortions import add_noise, distorted_profiles
-from solarflow.variables import FILLING, NAMES, SHIFT, VELOCITY
+from solarflow.physics.flaws import add_noise
+from solarflow.physics.synthesis import synthesize_profiles
 
 NOISE = 1e-3  # of the continuum, in each bin
 _RELATIVE_VELOCITY = 2.0  # km/s
@@ -33,7 +35,7 @@ def make_batch(recipe: Recipe, number: int, distorted: bool, size: int = BATCH_S
     truth = recipe.prior.draw(rng, size, instrument.stretch)
     if distorted:
         truth[:, SHIFT] = truth[:, VELOCITY] + rng.uniform(-_RELATIVE_VELOCITY, _RELATIVE_VELOCITY, size)
-    for name, value in problem.fixed.items():
+    for name, value in problem.settings.fixed.items():
         truth[:, NAMES.index(name)] = value
     element, filling = truth.copy(), truth[:, FILLING, None, None].astype(np.float32)
     element[:, FILLING] = 1

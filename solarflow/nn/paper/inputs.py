@@ -3,10 +3,10 @@
 import numpy as np
 
 from solarflow.errors import SolarflowError
-from solarflow.nn.window import Window
+from solarflow.nn.samples import Window
+from solarflow.physics.bins import BINS, paper_bins
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.lines import TELLURIC_RANGES
-from solarflow.physics.named import BINS, paper_bins
 from solarflow.physics.symmetry import flank_differences, lowest
 from solarflow.variables import SPEED_OF_LIGHT
 

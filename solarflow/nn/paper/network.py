@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from solarflow.atmospheres.milne_eddington.parameters import GRADIENT, SOURCE
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.triage import Block
+from solarflow.fitting.screening import Block
 from solarflow.nn.paper.inputs import Binner
 from solarflow.nn.paper.targets import decode, free_targets
 from solarflow.nn.recipe import Prediction, Tensors
-from solarflow.nn.window import Match, Window
-from solarflow.variables import GRADIENT, SOURCE
+from solarflow.nn.samples import Match, Window
 
 BOTTLENECK = 11
 #: Layers of each perceptron. They are non-linear and linear in turn.
@@ -66,7 +66,7 @@ class PaperNetwork:
     """One perceptron for each free parameter, behind an auto-associative one or not."""
 
     def __init__(self, window: Window, tensors: Tensors) -> None:
-        self.binner, self.tensors, self.fixed = Binner(window), tensors, window.instrument.fixed or {}
+        self.binner, self.tensors, self.fixed = Binner(window), tensors, window.instrument.fixed
         trial = np.zeros((1, tensors["familiar"].shape[1]), np.float32)
         atmospheres(tensors, self.fixed, forward(tensors, trial), np.ones((2, 1)))  # fails if shapes disagree
 
@@ -80,7 +80,7 @@ class PaperNetwork:
             from solarflow.nn.training.devices import run_on
 
             outputs = run_on(device, forward, tensors, inputs)
-        zero = np.mean(problem.velocity_zero + match.line_shifts)
+        zero = np.mean(problem.calibration.velocity_zero + match.line_shifts)
         parameters = atmospheres(tensors, self.fixed, outputs, np.array([center - zero, continuum]))
         signal, (levels, *scatter) = signal_of(tensors, inputs), tensors["errors"]
         errors = np.stack([np.interp(signal, levels, row) for row in scatter], axis=1).astype(np.float32)
@@ -97,7 +97,7 @@ class PaperNetwork:
         return out
 
     def _inputs(self, problem: Problem, block: Block, match: Match) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        continuum = np.where(block.usable, block.survey.continuum, 1)
+        continuum = np.where(block.usable, block.estimates.continuum, 1)
         counted = block.usable[:, None, None] & problem.used[:, None]
         profiles = np.where(counted, block.profiles[..., match.samples], 0) / continuum[:, None, None]
         center = self.binner.center(profiles)

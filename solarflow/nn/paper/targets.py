@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from solarflow.variables import NAMES
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
 
 #: The parameter that each target serves.
 _OWNERS = (*NAMES[:3], *NAMES[2:])

@@ -11,15 +11,14 @@ import numpy as np
 
 from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.solver import fit_block
-from solarflow.fitting.triage import Block
+from solarflow.fitting.screening import Block, screen
+from solarflow.fitting.search import fit_block
 from solarflow.nn.projected import inference
 from solarflow.nn.projected.features import N_HARMONIC, describe, harmonics
-from solarflow.nn.projected.scans import simulate_scan
-from solarflow.nn.projected.targets import encode
 from solarflow.nn.recipe import BATCH_SIZE, VALIDATION_SIZE, Recipe
-from solarflow.nn.window import Match, Window
-from solarflow.variables import FILLING, STOKES
+from solarflow.nn.samples import Match, Window
+from solarflow.physics.flaws import add_noise, log_uniform
+from solarflow.variables import STOKES
 
 _SCAN_SIZE, _CLEAN_SHARE = 500, 0.2
 #: Principal components kept of I, Q, U, V. Once turned, U holds little but the magneto-optical signal.
@@ -64,21 +63,39 @@ def make_batch(
     recipe: Recipe, number: int, size: int = BATCH_SIZE + VALIDATION_SIZE, clean_share: float = _CLEAN_SHARE
 ) -> Batch:
     """Batch `number` of a recipe, shuffled."""
-    rng, window = recipe.generator(number), recipe.window
+    rng, window, atmosphere = recipe.generator(number), recipe.window, recipe.problem.atmosphere
     encoder = inference.pack(window, recipe.tensors, layers=False)
     parts: list[Batch] = []
     while (missing := size - sum(len(part.inputs) for part in parts)) > 0 and len(parts) < 2 + size // 50:
         distorted = rng.random() >= clean_share
         problem, block, truth = simulate_scan(rng, recipe, min(_SCAN_SIZE, missing + 50), distorted)
-        # The truth is a poor start for a fit that has lost its filling factor.
-        lost = block.plain & (truth[:, FILLING] < 1)
-        fits = fit_block(problem, block, np.where(lost[:, None], block.survey.guess, truth))
+        lost = atmosphere.training.out_of_reach(block, truth)
+        start = np.where(lost[:, None], atmosphere.simplest.start(problem, block.estimates), truth)
+        fits = fit_block(problem, block, start)
         plausible = draw_plausible(rng, fits)
         if not distorted:
             plausible[~lost] = truth[~lost]
         parts.append(training_rows(problem, block, fits, plausible, encoder, window, Match.own(window)))
     whole = Batch.join(parts)
     return whole.take(rng.permutation(len(whole.inputs))[:size])
+
+
+def simulate_scan(
+    rng: np.random.Generator, recipe: Recipe, count: int, distorted: bool
+) -> tuple[Problem, Block, np.ndarray]:
+    """The fit that `invert` would set up for a random scan, its pixels, and their true parameters."""
+    instrument, atmosphere = recipe.problem.instrument, recipe.problem.atmosphere
+    zero = rng.normal(0, 0.4) + instrument.drift * rng.uniform(-1, 1) + rng.normal(0, 0.1, len(instrument.lines))
+    shifted = recipe.problem.calibrated(velocity_zero=zero)
+    problem, profiles, truth = atmosphere.training.simulate(rng, shifted, recipe.prior, count, distorted)
+    noise = np.repeat(log_uniform(rng, 2.5e-4, 4e-3, 1), 4)
+    if rng.random() < (0.75 if distorted else 0.2):  # lossy compression and flat fields spoil I
+        noise[0] = max(noise[0], log_uniform(rng, 2.5e-3, 1.5e-2, 1)[0])
+    problem = problem.for_noise(noise)
+    block = screen(problem, add_noise(rng, profiles, noise[:, None]), noise[None, :, None])
+    if atmosphere.may_simplify(problem.settings):
+        block.simple[:] |= rng.random(count) < 0.1
+    return problem, block, truth
 
 
 def draw_plausible(rng: np.random.Generator, fits: Fits) -> np.ndarray:
@@ -96,14 +113,11 @@ def training_rows(
     match: Match,
 ) -> Batch:
     """A row for each usable pixel of a fitted block."""
-    frame, table = describe(problem, block, window, match)
+    training = problem.atmosphere.training
+    frame, table = describe(problem.atmosphere, problem, block, window, match)
     with np.errstate(all="ignore"):  # in unusable pixels, which are dropped
-        targets = encode(fits.parameters, frame)
-    if not problem.used[1:3].any():
-        targets[:, 3:5] = 0  # no azimuth to learn
-    # One component is learnt long before two are, and those are hardest where the signal is faint.
-    faint = block.survey.peak < 0.08 * block.survey.continuum
-    emphasis = np.where(block.plain, 0.35, 1 + faint).astype(np.float32)[:, None]
+        targets = training.encode(fits.parameters, frame, bool(problem.used[1:3].any()))
+    emphasis = training.emphasis(block).astype(np.float32)[:, None]
     inputs = inference.run(encoder, block.profiles, match.samples, problem.used, table)
     rows = Batch(inputs, targets, plausible, np.column_stack(frame), emphasis)
     return rows.take(block.usable & np.isfinite(np.concatenate(rows, axis=1)).all(axis=1))

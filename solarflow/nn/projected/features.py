@@ -5,17 +5,16 @@ turned to the classical azimuth; a field that points away is mirrored (U, V → 
 grid the lines are moved to rest, by turning the phases of their Fourier harmonics.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
+from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.triage import Block
-from solarflow.nn.window import Match, Window, reach
+from solarflow.fitting.screening import Block
+from solarflow.fitting.training import Frame
+from solarflow.nn.samples import Match, Window, reach
 from solarflow.simd.compiling import routine
 from solarflow.simd.functions import sin_cos
 from solarflow.simd.lanes import Lanes, broadcast, sqrt
-from solarflow.variables import AZIMUTH, FIELD, INCLINATION, VELOCITY
 
 #: Leading columns of `describe`'s table that steer the kernels. The rest are inputs as they stand.
 _CONTINUUM, _AZIMUTH, _POLARITY, _VELOCITY = range(4)
@@ -26,15 +25,6 @@ N_AMPLITUDES = 2
 N_HARMONIC = 32
 #: A line with fewer samples than this has no spectrum to speak of, and stays where it is.
 _FINE_GRID = 24
-
-
-class Frame(NamedTuple):
-    """Per pixel, how the network's view relates to the observer's."""
-
-    continuum: np.ndarray
-    azimuth: np.ndarray
-    polarity: np.ndarray  # ±1
-    velocity: np.ndarray
 
 
 def harmonics(window: Window) -> list[np.ndarray]:
@@ -51,20 +41,22 @@ def harmonics(window: Window) -> list[np.ndarray]:
     return matrices
 
 
-def describe(problem: Problem, block: Block, window: Window, match: Match) -> tuple[Frame, np.ndarray]:
-    """Each pixel's frame, and its row of the table that the inference kernel takes."""
-    guess, usable, shift = block.survey.guess, block.usable, np.float32(match.line_shifts.mean())
-    continuum = np.where(usable, block.survey.continuum, 1)
-    azimuth = np.where(usable, guess[:, AZIMUTH], 0) * bool(problem.used[1:3].all())
-    polarity = np.where(guess[:, INCLINATION] > 90, np.float32(-1), np.float32(1))
-    velocity = np.where(usable, guess[:, VELOCITY], 0) + shift  # on the network's grid
-    zero = problem.velocity_zero + match.line_shifts
+def describe(
+    atmosphere: Atmosphere, problem: Problem, block: Block, window: Window, match: Match
+) -> tuple[Frame, np.ndarray]:
+    """Each pixel's frame, and its row of the table that the inference kernel takes, for a network of `atmosphere`."""
+    found, usable, shift = block.estimates, block.usable, np.float32(match.line_shifts.mean())
+    continuum = np.where(usable, found.continuum, 1)
+    azimuth = np.where(usable, found.azimuth, 0) * bool(problem.used[1:3].all())
+    polarity = np.where(found.inclination > 90, np.float32(-1), np.float32(1))
+    velocity = np.where(usable, found.los_velocity, 0) + shift  # on the network's grid
+    zero = problem.calibration.velocity_zero + match.line_shifts
     with np.errstate(all="ignore"):  # in unusable pixels, whose outputs are discarded
         columns = [continuum, azimuth, polarity, velocity, velocity / 2]
-        columns += [np.sqrt(guess[:, FIELD] / 1000), abs(np.cos(np.radians(guess[:, INCLINATION])))]
+        columns += [np.sqrt(found.field_strength / 1000), abs(np.cos(np.radians(found.inclination)))]
         columns += [*np.log(np.maximum(block.noise / continuum, 2e-4) / 2e-3), *(4 * (zero - zero.mean()))]
-        if window.instrument.held(None).get("filling_factor") != 1:
-            mixed = ~block.plain
+        if atmosphere.needs_quiet_profile:
+            mixed = ~block.simple
             columns += [mixed, np.where(mixed, np.log(continuum / problem.quiet_continuum), 0)]
             columns += [mixed * value for value in _quiet_shape(problem, window, match)]
     table = np.empty((len(continuum), len(columns)), np.float32)

@@ -19,7 +19,7 @@ from solarflow.nn.projected.features import (
     normalise,
 )
 from solarflow.nn.recipe import Tensors
-from solarflow.nn.window import Window, reach
+from solarflow.nn.samples import Window, reach
 from solarflow.simd.arrays import index, lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
 from solarflow.simd.functions import clip, maximum, polynomial

@@ -4,24 +4,32 @@ from functools import cached_property
 
 import numpy as np
 
+from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
-from solarflow.fitting.triage import Block
+from solarflow.fitting.screening import Block
+from solarflow.fitting.training import Frame, Training
 from solarflow.nn.projected import inference
 from solarflow.nn.projected.features import describe
-from solarflow.nn.projected.targets import N_OUTPUTS, decode
 from solarflow.nn.recipe import Prediction, Tensors
-from solarflow.nn.window import Match, Window
-from solarflow.variables import FIELD
+from solarflow.nn.samples import Match, Window
 
-#: The strongest field that the default prior draws, in G.
-_STRONGEST = 5200
+
+def count_outputs(atmosphere: Atmosphere) -> int:
+    """The targets of its training, and then the logarithm of each parameter's error."""
+    return len(atmosphere.training.importance) + len(atmosphere.names)
+
+
+def decode(training: Training, outputs: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """(pixel, output) to the parameters and their errors."""
+    targets, errors = np.split(np.ascontiguousarray(outputs.T).clip(-20, 20), [len(training.importance)])
+    return training.decode(targets.T, frame), np.exp(errors).T * training.error_units(frame)
 
 
 class GatedNetwork:
     """Residual blocks of gated units, which predict all parameters and their errors."""
 
-    def __init__(self, window: Window, tensors: Tensors) -> None:
-        self.window, self.tensors = window, tensors
+    def __init__(self, atmosphere: Atmosphere, window: Window, tensors: Tensors) -> None:
+        self.atmosphere, self.window, self.tensors = atmosphere, window, tensors
         self.packed = inference.pack(window, tensors)
         # The kernel does not check its indices.
         harmonics, basis, layers = (
@@ -32,7 +40,7 @@ class GatedNetwork:
             (basis[:, 0] != (harmonics[:, 1].sum() or len(window.samples))).any()
             or (layers[1:, 0] != width).any()
             or (layers[:-1, 1] // 8 != (width + 3) // 4).any()
-            or (layers[0, 0], layers[-1, 1]) != (self.packed.familiar.shape[1], N_OUTPUTS)
+            or (layers[0, 0], layers[-1, 1]) != (self.packed.familiar.shape[1], count_outputs(atmosphere))
         ):
             raise ValueError("the shapes of its tensors do not agree")
 
@@ -43,7 +51,7 @@ class GatedNetwork:
 
     def predict(self, problem: Problem, block: Block, match: Match, device: str) -> Prediction:
         """For every pixel of the block."""
-        frame, table = describe(problem, block, self.window, match)
+        frame, table = describe(self.atmosphere, problem, block, self.window, match)
         pixels = (block.profiles, match.samples, problem.used, table)
         if device == "cpu":
             outputs = inference.run(self.packed, *pixels)
@@ -54,5 +62,5 @@ class GatedNetwork:
 
             inputs, (middle, half) = inference.run(self.encoder, *pixels), self.tensors["familiar"]
             outputs, novelty = run_on(device, forward, self.tensors, inputs), np.max(abs(inputs - middle) / half, 1)
-        parameters, errors = decode(outputs, frame)
-        return Prediction(parameters, errors, (novelty > 1) | (parameters[:, FIELD] > _STRONGEST))
+        parameters, errors = decode(self.atmosphere.training, outputs, frame)
+        return Prediction(parameters, errors, (novelty > 1) | self.atmosphere.training.beyond_prior(parameters))

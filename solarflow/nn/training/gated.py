@@ -9,14 +9,13 @@ import torch
 from torch.nn import functional
 
 from solarflow.errors import SolarflowError
+from solarflow.fitting.training import Frame
 from solarflow.nn.projected.batches import Batch, make_batch
-from solarflow.nn.projected.features import Frame
 from solarflow.nn.projected.inference import count_blocks
-from solarflow.nn.projected.targets import IMPORTANCE, N_OUTPUTS, N_TARGETS, decode, error_units
-from solarflow.nn.recipe import BATCH_SIZE, ONE_SIGMA, VALIDATION_SIZE, Recipe, Tensors, familiar_range, misses
+from solarflow.nn.projected.network import decode
+from solarflow.nn.recipe import BATCH_SIZE, ONE_SIGMA, VALIDATION_SIZE, Recipe, Tensors, familiar_range
 from solarflow.nn.training.devices import reduced_precision, to_host
 from solarflow.nn.training.stage import Stage
-from solarflow.variables import FIELD
 
 _MINIBATCH = 1024
 #: In adaptation, the share of each minibatch that is real. The rest keeps the network from forgetting.
@@ -35,9 +34,9 @@ def forward(weights: Mapping[str, torch.Tensor], x: torch.Tensor) -> torch.Tenso
         return functional.linear(stream, weights["head.weight"], weights["head.bias"])
 
 
-def initial_weights(rng: np.random.Generator, inputs: int, width: int, depth: int) -> Tensors:
+def initial_weights(rng: np.random.Generator, inputs: int, outputs: int, width: int, depth: int) -> Tensors:
     """Uniform within ±1/√inputs."""
-    shapes = {str(n): (2 * width, width if n else inputs) for n in range(depth)} | {"head": (N_OUTPUTS, width)}
+    shapes = {str(n): (2 * width, width if n else inputs) for n in range(depth)} | {"head": (outputs, width)}
     return {
         f"{name}.{part}": (rng.uniform(-1, 1, size) / np.sqrt(shape[1])).astype(np.float32)
         for name, shape in shapes.items()
@@ -55,7 +54,9 @@ class GatedStage(Stage):
     ) -> None:
         super().__init__(recipe, initial, device)
         self.make_batch, self.steps, self.real, self.filled = partial(make_batch, recipe), steps, real, 0
-        self.importance = torch.tensor(IMPORTANCE, device=device)
+        self.training = recipe.problem.atmosphere.training
+        self.importance = torch.tensor(self.training.importance, device=device)
+        self.targets, self.errors = slice(len(self.importance)), slice(len(self.importance), None)
 
     def remember(self, batch: Batch, epoch: int) -> None:
         """Replace the oldest batch."""
@@ -93,13 +94,11 @@ class GatedStage(Stage):
     def finish(self, more: Callable[[Callable[[int], Any], int], list[Any]]) -> Tensors:
         """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles.
 
-        Weak fields are left out, as their errors are far from normal. One batch would hold too few
-        noise levels for better than 2% in the coverage.
+        One batch would hold too few noise levels for better than 2% in the coverage.
         """
         clean = Batch.join(more(partial(make_batch, self.recipe, clean_share=1), 4))
-        field = clean.plausible[:, FIELD]
-        strong = clean.take(field >= min(300, np.median(field)))
-        self.weights["head.bias"][N_TARGETS:] += self._excess(self._outputs(strong), strong).quantile(ONE_SIGMA, dim=0)
+        strong = clean.take(self.training.well_measured(clean.plausible))
+        self.weights["head.bias"][self.errors] += self._excess(self._outputs(strong), strong).quantile(ONE_SIGMA, dim=0)
         seen = [clean.inputs, self.replay.inputs[: self.filled][:: 1 + self.filled // 60_000]]
         seen += [] if self.real is None else [self.real.inputs]
         return {**to_host(self.weights), "familiar": familiar_range(np.concatenate(seen))}
@@ -109,13 +108,15 @@ class GatedStage(Stage):
 
     def _misfit(self, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
         targets = torch.from_numpy(batch.targets).to(self.device)
-        misfit = functional.smooth_l1_loss(outputs[:, :N_TARGETS], targets, reduction="none", beta=0.02)
+        misfit = functional.smooth_l1_loss(outputs[:, self.targets], targets, reduction="none", beta=0.02)
         return (misfit * self.importance).mean()
 
     def _excess(self, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
         """The logarithm of each miss over its predicted error. Only the errors get a gradient from it."""
         frame = Frame(*batch.frame.T)
         with np.errstate(all="ignore"):  # in a diverging run, which validation reports
-            miss = misses(decode(outputs.detach().cpu().numpy(), frame)[0], batch.plausible)
-            logarithm = np.log(miss / error_units(frame) + 1e-4)
-        return torch.from_numpy(logarithm).to(self.device) - outputs[:, N_TARGETS:]
+            miss = self.training.misses(
+                decode(self.training, outputs.detach().cpu().numpy(), frame)[0], batch.plausible
+            )
+            logarithm = np.log(miss / self.training.error_units(frame) + 1e-4)
+        return torch.from_numpy(logarithm).to(self.device) - outputs[:, self.errors]

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from solarflow.atmospheres.milne_eddington.parameters import GRADIENT, SOURCE
 from solarflow.nn.paper import network
 from solarflow.nn.paper.batches import Batch, make_batch
 from solarflow.nn.paper.network import BOTTLENECK, LAYERS, propagate, standardise
 from solarflow.nn.paper.targets import decode, free_targets
-from solarflow.nn.recipe import BATCH_SIZE, ONE_SIGMA, Recipe, Tensors, familiar_range, misses
+from solarflow.nn.recipe import BATCH_SIZE, ONE_SIGMA, Recipe, Tensors, familiar_range
 from solarflow.nn.training.devices import to_host
 from solarflow.nn.training.stage import Stage
-from solarflow.variables import GRADIENT, SOURCE
 
 MAX_ITERATIONS, PATIENCE = 500, 50
 #: Rows of one iteration. Descending on all 15000 at once, as the paper did, took it two days.
@@ -108,7 +108,7 @@ class InverterStage(_Perceptrons):
     name = "inverter"
 
     def __init__(self, recipe: Recipe, width: int | None, device: torch.device, distorted: bool) -> None:
-        self.free, inputs = free_targets(recipe.problem.fixed), recipe.tensors["input_scale"].shape[1]
+        self.free, inputs = free_targets(recipe.problem.settings.fixed), recipe.tensors["input_scale"].shape[1]
         sizes = (BOTTLENECK if "feature_scale" in recipe.tensors else inputs, *[width or inputs] * (LAYERS - 1), 1)
         initial = initial_weights(recipe.generator(0), self.name, self.free.sum(), sizes)
         super().__init__(recipe, initial, device, distorted)
@@ -123,8 +123,9 @@ class InverterStage(_Perceptrons):
         tensors = {**self.recipe.tensors, **to_host(self.weights)}
         batch = Batch(*map(np.concatenate, zip(*more(self.make_batch, 3), strict=True)))
         outputs, frame = network.forward(tensors, batch.inputs), batch.frame.T
-        miss = misses(
-            network.atmospheres(tensors, self.recipe.problem.fixed, outputs, frame), decode(batch.targets, *frame)
+        miss = self.recipe.problem.atmosphere.training.misses(
+            network.atmospheres(tensors, self.recipe.problem.settings.fixed, outputs, frame),
+            decode(batch.targets, *frame),
         )
         miss[:, SOURCE : GRADIENT + 1] /= frame[1, :, None]
         signal = network.signal_of(tensors, batch.inputs)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from solarflow.nn.projected.batches import Batch, make_batch, with_basis
+from solarflow.nn.projected.network import count_outputs
 from solarflow.nn.recipe import Recipe, Tensors
 from solarflow.nn.training import gated
 from solarflow.nn.training.devices import one_thread
@@ -42,5 +43,6 @@ def adapt_tensors(run: Run, recipe: Recipe, device: torch.device, real: Batch) -
 
 def _new_gated(settings: Mapping[str, Any], device: torch.device, recipe: Recipe) -> Stage:
     inputs = make_batch(recipe, 0, 1).inputs.shape[1]
-    initial = gated.initial_weights(recipe.generator(0), inputs, settings["width"], settings["depth"])
+    outputs = count_outputs(recipe.problem.atmosphere)
+    initial = gated.initial_weights(recipe.generator(0), inputs, outputs, settings["width"], settings["depth"])
     return gated.GatedStage(recipe, initial, device, settings["steps"])

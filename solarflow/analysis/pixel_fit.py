@@ -1,0 +1,64 @@
+"""The observation behind a result, and the fit of one pixel."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from solarflow.dataset.frames import own_frame
+from solarflow.dataset.layout import instrument_of, pixel_sizes
+from solarflow.dataset.maps import Maps
+from solarflow.dataset.observation import Observation, Profiles, behind
+from solarflow.errors import SolarflowError
+from solarflow.operations.synthesize import synthesize
+
+
+def pixel_fit(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> xr.Dataset:
+    """One pixel's ``observed``, ``fitted`` and ``residual`` profiles, with its parameters and errors.
+
+    The fit is synthesized with the result's own response, quiet profile and zero of velocity.
+
+    Parameters
+    ----------
+    atm, obs
+        A result, or a cut-out of it, and the observation that it was inverted from.
+    **pixel
+        A label for each dimension of the map, as for ``sel``. A whole number counts frames of ``time``.
+
+    Examples
+    --------
+    >>> import solarflow as sf
+    >>> from solarflow.operations.simulate import simulate_sunspot
+    >>> obs, _ = simulate_sunspot(32)
+    >>> pixel_fit(sf.invert(obs), obs, x=13, y=20).residual.shape
+    (4, 112)
+    """
+    place = positions(Maps(atm).dataset, pixel)
+    # The observation may be one frame of a series of maps.
+    atm = own_frame(atm.isel({dim: place.pop(dim) for dim in list(place) if dim not in getattr(obs, "dims", ())}))
+    parameters = own_frame(atm.isel(place)).compute()
+    observation = Observation.of(behind(Maps(atm), obs).isel(place), instrument_of(parameters.attrs))
+    fitted = synthesize(parameters, observation.instrument)
+    observed = fitted.copy(data=np.where(observation.present[:, None], observation.profiles.values, np.nan))
+    profiles = {"observed": observed, "fitted": fitted, "residual": observed - fitted}
+    masked = ("wavelength", observation.instrument.mask, {"long_name": "left out of the fit"})
+    named = {name: values.assign_attrs(fitted.attrs, long_name=name).variable for name, values in profiles.items()}
+    return parameters.reindex(wavelength=fitted["wavelength"].values).assign(named).assign_coords(masked=masked)
+
+
+def positions(atm: xr.Dataset, pixel: dict[str, Any]) -> dict[str, int]:
+    """For ``isel``: where the pixel with these labels is."""
+    sizes = pixel_sizes(atm)
+    if set(pixel) != set(sizes):
+        raise SolarflowError(f"A pixel needs one value for each of {list(sizes)}; got {list(pixel)}.")
+    return {dim: position(atm, dim, label) for dim, label in pixel.items()}
+
+
+def position(atm: xr.Dataset, dim: Any, label: Any) -> int:
+    """Where a label is along a dimension. A whole number counts from 0, unless the labels are numbers too."""
+    index = atm.get_index(dim)
+    counts = isinstance(label, int | np.integer) and index.dtype.kind not in "iuf"
+    try:
+        return int(np.arange(len(index))[label if counts else index.get_loc(label)].item())
+    except (KeyError, IndexError, TypeError, ValueError):
+        raise SolarflowError(f"No single {dim} is {label!r}: it runs from {index[0]} to {index[-1]}.") from None

@@ -1,0 +1,1 @@
+"""The model atmospheres that can be fitted."""

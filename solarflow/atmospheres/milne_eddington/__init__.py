@@ -1,0 +1,1 @@
+"""The Milne-Eddington atmosphere: its kernel, starts, and what its networks are trained on."""

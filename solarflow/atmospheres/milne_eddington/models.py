@@ -1,0 +1,117 @@
+"""The plain and the full Milne-Eddington model."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from solarflow.atmospheres.milne_eddington import starts
+from solarflow.atmospheres.milne_eddington.forward import forward_model
+from solarflow.atmospheres.milne_eddington.parameters import AZIMUTH, FIELD, FILLING, INCLINATION, NAMES, SHIFT
+from solarflow.atmospheres.milne_eddington.training import MilneEddingtonTraining
+from solarflow.errors import SolarflowError
+from solarflow.fitting.atmosphere import Atmosphere
+from solarflow.fitting.estimates import Estimates
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.screening import Block
+from solarflow.fitting.settings import Settings
+from solarflow.fitting.training import Training
+from solarflow.physics.instrument import Instrument
+from solarflow.physics.kernel import Kernel
+from solarflow.variables import FILLED, PARAMETERS, Status
+
+#: Peak polarization, in units of its noise, that it takes to measure a filling factor.
+_RESOLVED = 8.0
+
+
+class _MilneEddington(Atmosphere):
+    parameters = tuple(PARAMETERS[name] for name in NAMES)
+
+    def passes_bounds(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """An inclination turns back at the poles, and a field that is free to turn reverses at zero."""
+        passes = np.tile(self.where("inclination", "azimuth") & (high - low == 180), (2, 1))
+        passes[0, FIELD] = passes[0, INCLINATION] and passes[0, AZIMUTH] and low[FIELD] == 0 < high[FIELD]
+        return np.asarray(passes)
+
+    def alternatives(self, start: np.ndarray) -> Iterable[np.ndarray]:
+        return starts.alternatives(start)
+
+    def synthesize(self, model: Any, values: np.ndarray) -> np.ndarray:
+        if not len(model.quiet) and (values[:, FILLING] < 1).any():
+            raise SolarflowError(
+                "A filling factor below 1 needs a finite quiet_profile on the instrument's wavelengths."
+            )
+        return super().synthesize(model, values)
+
+    @cached_property
+    def training(self) -> Training:
+        return MilneEddingtonTraining(self)
+
+    def record(self) -> dict[str, Any]:
+        """Settings that name no atmosphere are of these two, and their fixed parameters tell which."""
+        return {}
+
+
+class PlainMilneEddington(_MilneEddington):
+    """Nine parameters of a magnetic element that fills its pixel (Landi Degl'Innocenti & Landolfi 2004)."""
+
+    name = "plain-milne-eddington"
+    held: ClassVar[Mapping[str, float]] = FILLED
+
+    def kernel(self, instrument: Instrument, quiet_profile: np.ndarray | None, velocity_zero: Any) -> Kernel:
+        return forward_model(instrument, None, velocity_zero)
+
+    def start(self, problem: Problem, found: Estimates) -> np.ndarray:
+        return starts.classical(found, problem.instrument.stretch)
+
+    def holding(self, fixed: Mapping[str, float]) -> Atmosphere:
+        if any(fixed.get(name, value) != value for name, value in FILLED.items()):
+            raise SolarflowError(f"The plain model holds {FILLED}. Leave out the atmosphere to fix other values.")
+        return self
+
+
+class MilneEddington(_MilneEddington):
+    """The same element in a part of the pixel, and a shifted quiet profile in the rest: eleven parameters."""
+
+    name = "milne-eddington"
+    needs_quiet_profile = True
+
+    def kernel(self, instrument: Instrument, quiet_profile: np.ndarray | None, velocity_zero: Any) -> Kernel:
+        return forward_model(instrument, quiet_profile, velocity_zero)
+
+    def start(self, problem: Problem, found: Estimates) -> np.ndarray:
+        return starts.with_quiet_light(self.simplest.start(problem, found), found.continuum / problem.quiet_continuum)
+
+    def rivals(self, problem: Problem, found: Estimates, fit: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        return starts.rivals(fit, found.continuum / problem.quiet_continuum)
+
+    @cached_property
+    def simplest(self) -> Atmosphere:
+        return PlainMilneEddington()
+
+    def holding(self, fixed: Mapping[str, float]) -> Atmosphere:
+        return self.simplest if fixed.get("filling_factor") == 1 else self
+
+    def may_simplify(self, settings: Settings) -> bool:
+        return settings.bounds.get("filling_factor", (0, 0))[1] == 1
+
+    def simplify(self, problem: Problem, found: Estimates, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A weak signal measures only the product of field and filling factor."""
+        plain, status = super().simplify(problem, found, noise)
+        if self.may_simplify(problem.settings):
+            if threshold := problem.settings.weak_polarization:
+                plain = found.peak < np.maximum(threshold * found.continuum, _RESOLVED * noise)
+                status = plain * np.uint16(Status.WEAK_SIGNAL)
+            if problem.quiet_profile is None:
+                plain[:], status = True, status | np.uint16(Status.NO_QUIET_SUN)
+        return plain, status
+
+    def settle(self, problem: Problem, block: Block, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """What the data say nothing about takes a neutral value and the error of ignorance."""
+        limits = problem.constraints[self]
+        unknown = limits.ignorance * (limits.low < limits.high)
+        values[block.simple, FILLING], errors[block.simple, FILLING] = 1, unknown[FILLING]
+        alone = values[:, FILLING] == 1
+        values[alone, SHIFT], errors[alone, SHIFT] = np.clip(0, limits.low[SHIFT], limits.high[SHIFT]), unknown[SHIFT]
+        return np.asarray(alone[:, None] & self.where(*FILLED))

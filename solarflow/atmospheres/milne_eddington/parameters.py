@@ -1,0 +1,10 @@
+"""The order of the Milne-Eddington parameters in every array of them."""
+
+NAMES = (
+    *("field_strength", "inclination", "azimuth", "los_velocity", "doppler_width", "opacity_ratio", "damping"),
+    *("source_function", "source_gradient", "filling_factor", "quiet_shift"),
+)
+N_PARAMETERS = len(NAMES)
+FIELD, INCLINATION, AZIMUTH, VELOCITY, WIDTH, OPACITY, DAMPING, SOURCE, GRADIENT, FILLING, SHIFT = range(N_PARAMETERS)
+#: The parameters of the magnetic element come first; they make the plain model.
+N_PLAIN = FILLING

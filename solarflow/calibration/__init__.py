@@ -1,0 +1,1 @@
+"""Measuring a scan's continuum, noise, quiet profile and zero of velocity."""

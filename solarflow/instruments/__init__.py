@@ -1,0 +1,1 @@
+"""Each instrument's reader, spectral response and defaults."""

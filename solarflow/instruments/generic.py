@@ -1,0 +1,230 @@
+"""Any other cube: its own labels, completed by a description."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from solarflow.dataset.layout import stokes_labels, tile_shape
+from solarflow.errors import SolarflowError
+from solarflow.io.containers import Stored, open_container
+from solarflow.io.pointing import Q_DIRECTIONS, Frame
+from solarflow.io.sources import AnyPath, only_file, reading
+from solarflow.io.wcs import read_frame
+from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES
+from solarflow.physics.units import air_wavelengths, to_air
+from solarflow.reading.calibrating import Reference
+from solarflow.reading.cavity import CavityPlane, with_cavity
+from solarflow.reading.cubes import Cubes
+from solarflow.reading.description import AXES, Setup, default_lines
+from solarflow.reading.distortions import cavity_planes
+from solarflow.reading.polarization_frame import PolarizationFrame
+from solarflow.reading.scan import MAP_DIMS, MAX_SIDE, Scan
+from solarflow.reading.spectral_keywords import read_reference, read_stokes_order, read_wavelengths
+from solarflow.variables import STOKES
+
+_ADVICE = "in a description (--instrument FILE.toml)"
+_MAX_SAMPLES = 200_000
+_FITS_AXES = {"STOK": "stokes", "WAVE": "wavelength", "AWAV": "wavelength", "HPLN": "x", "HPLT": "y", "UTC": "time"}
+
+
+def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+    """One file or store."""
+    arrays, path = open_container(paths[0]), only_file(paths, "A cube of no known instrument")
+    with reading(path, "a cube of Stokes profiles"):
+        cube = _choose(arrays, setup.variable, path)
+        named = {
+            AXES.get(name.split("/")[-1].lower()): array for name, array in arrays.items() if len(array.shape) == 1
+        }
+        axes = _axes(cube, named, setup, path)
+        sizes = {**dict.fromkeys(MAP_DIMS, 1), **dict(zip(axes, cube.shape, strict=True))}
+        if max(cube.shape) > MAX_SIDE or sizes["wavelength"] > _MAX_SAMPLES or sizes["stokes"] > 4:
+            raise SolarflowError(
+                f"{path} has axes {dict(zip(axes, cube.shape, strict=True))}; the limits are 4 Stokes parameters, "
+                f"{_MAX_SAMPLES:,} wavelengths and {MAX_SIDE:,} along any other."
+            )
+        # Along a labelled axis, the labels are the array of that axis's name.
+        own = {axis: arrays[dim] for axis, dim in zip(axes, cube.dims, strict=False) if dim in arrays}
+        labels = {axis: array for axis, array in (named | own).items() if array.shape == (sizes.get(axis or ""),)}
+        stokes = _stokes(labels.get("stokes"), cube, axes, setup, path)
+        found = _wavelengths(labels.get("wavelength"), cube, axes, setup)
+        coords = _coordinates(labels)
+    if found is None and setup.wavelength is not None and len(setup.wavelength) != sizes["wavelength"]:
+        raise SolarflowError(
+            f"{path} has {sizes['wavelength']} wavelengths, and the instrument {len(setup.wavelength)}."
+        )
+    instrument, samples = setup.on_grid(found, path)
+    if not set(stokes) >= set(wanted := instrument.stokes):
+        instrument = replace(instrument, stokes=[label for label in wanted if label in stokes])
+
+    frames = _frames(cube, axes, sizes["time"])
+    placed = frames[0].grid is not None or setup.center is not None  # the pointing then counts pixels
+    direction = cube.attrs.get("positive_q")
+    shape, tile = (sizes["time"], sizes["y"], sizes["x"]), _tile(cube, axes, sizes, len(samples))
+    reference = Reference(quiet_sun=len(samples) >= SPECTROGRAPH_SAMPLES, doubted=True)
+    if cube.keywords and found is not None:
+        reference = read_reference(cube.keywords, setup, reference.quiet_sun)
+    return Scan(
+        read=Cubes([cube.array], paths, axes, np.array([stokes.index(s) for s in instrument.stokes]), samples),
+        shape=shape,
+        instrument=instrument,
+        frames=frames,
+        paths=paths,
+        attrs={"source": f"cube {path.name}", "positive_q": direction if direction in Q_DIRECTIONS else "unknown"},
+        reference=reference,
+        assumed={"psf": "no instrumental broadening", "lines": "the named lines that the wavelengths cover"},
+        coords={axis: values for axis, values in coords.items() if axis == "time" or not placed},
+        velocity_offset=with_cavity(
+            None, _cavity(cube, axes, samples, instrument.wavelength.mean(), shape), shape, tile
+        ),
+        polarization_frames=[PolarizationFrame.of(cube.keywords)] if cube.keywords else [],
+        tile=tile,
+    )
+
+
+def _choose(arrays: Mapping[str, Stored], name: str | None, path: AnyPath) -> Stored:
+    if name is None:
+        arrays = {key: a for key, a in arrays.items() if not a.keywords or a.keywords.text("EXTNAME") != "WCSDVARR"}
+        deepest = max((len(array.shape) for array in arrays.values()), default=0)
+        found = [key for key, array in arrays.items() if len(array.shape) == deepest >= 2]
+        found = ["profiles"] if "profiles" in found else found
+    else:
+        found = [key for key in arrays if key.lower() == name.lower().lstrip("/")]
+    if len(found) != 1:
+        listed = ", ".join(f"{key} {array.shape}" for key, array in list(arrays.items())[:20]) or "no array"
+        raise SolarflowError(f"{path} holds {listed}. Name the cube of profiles as variable {_ADVICE}.")
+    if (cube := arrays[found[0]]).dtype.kind not in "fiu":
+        raise SolarflowError(f"The profiles in {path} must be real numbers, not {cube.dtype}.")
+    return cube
+
+
+def _axes(cube: Stored, named: Mapping[Any, Stored], setup: Setup, path: AnyPath) -> tuple[str, ...]:
+    """Each axis's name, from the description, the file's labels or, where only one fits, its length."""
+    axes = [AXES.get(dim.lower(), "") for dim in cube.dims or [""] * len(cube.shape)]
+    if cube.keywords:
+        kinds = (cube.keywords.text(f"CTYPE{len(axes) - index}").upper() for index in range(len(axes)))
+        axes = [_FITS_AXES.get(kind[:4].strip("-"), "") for kind in kinds]
+    if setup.axes:
+        if len(setup.axes) != len(axes):
+            raise SolarflowError(
+                f"{path} has shape {cube.shape}, but the description has axes {', '.join(setup.axes)}."
+            )
+        # One description serves files of several orders, if they name their own. FITS headers are trusted less.
+        return tuple(axes) if cube.dims and sorted(axes) == sorted(setup.axes) else setup.axes
+    grid = named["wavelength"].shape if "wavelength" in named else np.shape(setup.wavelength)
+    lengths = {"stokes": len(setup.settings.get("stokes", STOKES)), "wavelength": grid[0] if grid else None}
+    for axis, length in lengths.items():
+        if axis in axes:
+            continue
+        if length is None:
+            raise SolarflowError(f"{path} has no wavelengths. Give wavelength, lines and axes {_ADVICE}.")
+        fitting = [index for index, size in enumerate(cube.shape) if size == length and not axes[index]]
+        if len(fitting) != 1:
+            raise SolarflowError(
+                f"{path} has shape {cube.shape}, with {len(fitting)} axes of length {length} that could be {axis}. "
+                f'Name them in NumPy order {_ADVICE}, such as axes = ["y", "x", "stokes", "wavelength"].'
+            )
+        axes[fitting[0]] = axis
+    spare = [axis for axis in MAP_DIMS if axis not in axes]
+    for index in reversed(range(len(axes))):
+        if not axes[index] and (cube.shape[index] > 1 or axes.count("") <= len(spare)):
+            axes[index] = spare.pop() if spare else "x"
+        axes[index] = axes[index] or f"single{index}"
+    if len(set(axes)) < len(axes):
+        raise SolarflowError(f"{path} has shape {cube.shape}: more axes than time, y, x, stokes and wavelength.")
+    return tuple(axes)
+
+
+def _stokes(labels: Stored | None, cube: Stored, axes: tuple[str, ...], setup: Setup, path: AnyPath) -> list[str]:
+    """In the file's order."""
+    if labels is not None:
+        return stokes_labels(labels.values().tolist())
+    number, count = len(axes) - axes.index("stokes"), cube.shape[axes.index("stokes")]
+    if cube.keywords and (order := read_stokes_order(cube.keywords, number, count)):
+        return order
+    if len(listed := setup.settings.get("stokes", STOKES)) != count:
+        raise SolarflowError(f'{path} has {count} Stokes parameters. Name them {_ADVICE}, such as stokes = "IV".')
+    return stokes_labels(list(listed))
+
+
+def _wavelengths(labels: Stored | None, cube: Stored, axes: tuple[str, ...], setup: Setup) -> np.ndarray | None:
+    """Those that the file gives, in Å and in air. The description supplies a unit or medium that it lacks."""
+    said = {"units": setup.unit, "medium": setup.medium or ""}
+    if labels is not None:
+        values = labels.values()
+        if np.array_equal(values, np.arange(len(values))):
+            return None
+        marked = {key: value for key, value in labels.attrs.items() if np.size(value) == 1 and value}
+        return air_wavelengths(values, said | marked, "The wavelengths")
+    number = len(axes) - axes.index("wavelength")
+    kind = cube.keywords.text(f"CTYPE{number}").upper() if cube.keywords else ""
+    if cube.keywords is None or kind not in ("WAVE", "AWAV", "WAVELENGTH"):
+        return None
+    if not cube.keywords.text(f"CDELT{number}") and not cube.keywords.text(f"CD{number}_{number}"):
+        return None
+    found = read_wavelengths(cube.keywords, number, np.arange(cube.shape[-number]), setup.unit)
+    medium = "air" if kind == "AWAV" else cube.keywords.text("WAVEREF").lower() or setup.medium or _medium(found)
+    return to_air(found) if medium.startswith("vac") else found
+
+
+def _medium(wavelength: np.ndarray) -> str:
+    """The standard's ``WAVE`` is in vacuum, but solar files often use it for air. They lie 82 km/s apart."""
+
+    def count(grid: np.ndarray) -> int:
+        try:
+            return len(default_lines(grid))
+        except SolarflowError:
+            return 0
+
+    in_air, in_vacuum = count(wavelength), count(to_air(wavelength))
+    if in_air == in_vacuum:
+        raise SolarflowError(f'WAVE may mean air or vacuum. Set medium = "air" or "vacuum" {_ADVICE}.')
+    return "air" if in_air > in_vacuum else "vacuum"
+
+
+def _cavity(
+    cube: Stored, axes: tuple[str, ...], samples: np.ndarray, wavelength: float, shape: tuple[int, int, int]
+) -> list[list[CavityPlane]]:
+    planes = cavity_planes(cube.keywords, samples, wavelength, shape) if cube.keywords else []
+    if planes and [axis for axis in axes if axis in ("y", "x")] == ["x", "y"]:
+        raise SolarflowError(f"{planes[0][0].image.path} has a cavity map, WCSDVARR, so its y must come before its x.")
+    return planes
+
+
+def _frames(cube: Stored, axes: tuple[str, ...], count: int) -> list[Frame]:
+    frame = Frame()
+    if cube.keywords and {"x", "y"} <= set(axes):
+        spatial = len(axes) - axes.index("x"), len(axes) - axes.index("y")
+        frame = read_frame(cube.keywords, spatial)
+        kind = cube.keywords.text(f"CTYPE{spatial[0]}")  # a tabulated axis's CRVAL and CDELT are placeholders
+        frame = frame if kind.startswith("HPL") and not kind.endswith("-TAB") else frame._replace(grid=None)
+    return [frame] if count == 1 else [frame._replace(time=None)] * count
+
+
+def _coordinates(labels: Mapping[Any, Stored]) -> dict[Hashable, Any]:
+    return {
+        axis: (
+            axis,
+            labels[axis].values(),
+            {key: text for key, text in labels[axis].attrs.items() if isinstance(text, str)},
+        )
+        for axis in MAP_DIMS
+        if axis in labels
+    }
+
+
+def _tile(cube: Stored, axes: tuple[str, ...], sizes: Mapping[str, int], samples: int) -> tuple[int, int, int]:
+    """Tiles that run along the file, and that span its chunks if those are not far larger."""
+    order = [axis for axis in axes[::-1] if axis in MAP_DIMS] + [axis for axis in MAP_DIMS if axis not in axes]
+    tile = dict(zip(order, tile_shape(tuple(sizes[axis] for axis in order), samples), strict=True))
+    if cube.chunks:
+        chunk = {axis: min(length, sizes[axis]) for axis, length in zip(axes, cube.chunks, strict=True)}
+        counts = [math.ceil(sizes[axis] / chunk.get(axis, 1)) for axis in order]
+        room = math.prod(tile.values()) / math.prod(chunk.get(axis, 1) for axis in order)
+        if room >= 1 / 4:
+            for axis, count in zip(order, counts, strict=True):
+                taken = min(count, max(int(room), 1))
+                tile[axis], room = taken * chunk.get(axis, 1), room / taken
+    return tile["time"], tile["y"], tile["x"]

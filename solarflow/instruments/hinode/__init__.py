@@ -1,0 +1,1 @@
+"""Hinode SOT/SP."""

@@ -1,0 +1,101 @@
+"""SDO/HMI ``hmi.S_720s``: 24 images for each time."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from solarflow.errors import MapsNotProfilesError
+from solarflow.instruments.built_in import NAMED
+from solarflow.instruments.hmi.defaults import HMI_WAVELENGTH
+from solarflow.instruments.hmi.jsoc import Record, is_hmi, read_records
+from solarflow.io.fits_files import Image
+from solarflow.io.lazy_arrays import Patch
+from solarflow.io.pointing import Frame, Grid
+from solarflow.io.sources import AnyPath
+from solarflow.reading.calibrating import Reference
+from solarflow.reading.description import Setup
+from solarflow.reading.scan import Scan
+from solarflow.variables import STOKES, VelocityReference
+
+_SEGMENTS = [f"{stokes}{index}" for stokes in STOKES for index in range(6)]
+log = logging.getLogger("solarflow")
+recognises = is_hmi
+
+
+def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+    """One record, or a series of them."""
+    records = read_records(paths, _SEGMENTS)
+    if not records:
+        raise MapsNotProfilesError(
+            f"{paths[0]} is none of hmi.S_720s's segments, whose names end in I0.fits to V5.fits. "
+            "Vector products open with open_maps."
+        )
+    # Index 0 is the reddest.
+    instrument, samples = setup.on_grid(HMI_WAVELENGTH[::-1], paths[0], False, name="hmi", **NAMED["hmi"]())
+    names = [f"{stokes}{index}" for stokes in instrument.stokes for index in samples]
+    for record in records:
+        record.require(sorted(names))
+    frames = list(map(_frame, records))
+    exposures = [
+        _Exposure(
+            [record.images[name.lower()] for name in names], frame.grid, record.keywords.number("RSUN_OBS", np.inf)
+        )
+        for record, frame in zip(records, frames, strict=True)
+    ]
+    rows, columns = records[0].shape
+    return Scan(
+        read=_Series(exposures, len(instrument.stokes)),
+        shape=(len(records), rows, columns),
+        instrument=instrument,
+        frames=frames,
+        paths=paths,
+        attrs={
+            "source": f"SDO/HMI Stokes images, {len(records) * len(names)} files from {records[0].keywords.path.name}",
+            "telescope": "SDO",
+            # The pipeline's inversion adds 90° to its azimuths, so that they count from +y.
+            "positive_q": "+x",
+        },
+        reference=Reference(quiet_sun=False, name=VelocityReference.LABORATORY),
+        assumed={"psf": "ideal filter profiles, the same all over the field"},
+        velocity_offset=xr.DataArray([record.keywords.number("OBS_VR") / 1000 for record in records], dims="time"),
+    )
+
+
+def files_by_record(paths: Sequence[AnyPath]) -> list[list[AnyPath]]:
+    """The files of each time, in order."""
+    return [sorted((image.path for image in one.images.values()), key=str) for one in read_records(paths, _SEGMENTS)]
+
+
+def _frame(record: Record) -> Frame:
+    frame, text = record.frame(), record.keywords.text("QUALITY")
+    quality = int(text, 16) if text.lower().startswith("0x") else int(record.keywords.number("QUALITY", 0))
+    if quality:
+        log.warning("%s has QUALITY = %#x, where 0 is good.", record.keywords.path, quality % 2**32)
+    return frame._replace(extras={**frame.extras, "quality": quality % 2**32})
+
+
+@dataclass(frozen=True)
+class _Exposure:
+    images: list[Image]
+    grid: Grid | None
+    radius: float  # of the disc, in arcsec
+
+
+@dataclass(frozen=True)
+class _Series:
+    exposures: list[_Exposure]
+    stokes: int
+
+    def __call__(self, frame: int, patches: list[Patch]) -> list[np.ndarray]:
+        exposure, blocks = self.exposures[frame], []
+        segments = [image.pieces(patches) for image in exposure.images]
+        for (rows, columns), pieces in zip(patches, zip(*segments, strict=True), strict=True):
+            block = np.ascontiguousarray(np.stack(pieces).transpose(1, 2, 0))
+            if exposure.grid:  # scattered light makes the sky bright enough to be fitted
+                y, x = np.ogrid[rows, columns]
+                block[np.hypot(*exposure.grid.sky(x, y)) > exposure.radius] = np.nan
+            blocks.append(block.reshape(*block.shape[:2], self.stokes, -1))
+        return blocks

@@ -1,1 +1,0 @@
-"""One reader for each instrument. Each makes a `Scan` of its files."""

@@ -1,0 +1,1 @@
+"""What the readers share: descriptions, keywords, and the steps from a `Scan` to an observation."""

@@ -1,0 +1,150 @@
+"""What every reader gives, and the calibrated, lazy observation that is made of it."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice, product
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from solarflow.dataset.layout import tile_shape
+from solarflow.errors import SolarflowError
+from solarflow.io.lazy_arrays import Patch, Reader, fingerprint, lazy_array
+from solarflow.io.pointing import Frame, frame_metadata
+from solarflow.io.sources import AnyPath
+from solarflow.physics.instrument import Instrument
+from solarflow.reading.calibrating import Reference, calibrated_observation
+from solarflow.reading.description import Setup
+from solarflow.reading.polarization_frame import PolarizationFrame, in_named_frame
+from solarflow.variables import SPECTRAL_DIMS, SPEED_OF_LIGHT
+
+MAP_DIMS = ("time", "y", "x")
+MAX_SIDE, MAX_PIXELS = 2**24, 2**38
+#: Grids that differ in shape by less than this, in km/s, are one grid with a shift.
+_SAME_GRID = 0.15
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An observation as its files have it."""
+
+    read: Reader  # gives (y, x, stokes, sample) for the instrument's Stokes parameters and samples
+    shape: tuple[int, int, int]  # time, y, x
+    instrument: Instrument
+    frames: Sequence[Frame]
+    paths: Sequence[AnyPath]
+    attrs: Mapping[str, Any]
+    reference: Reference = field(default_factory=Reference)
+    #: What the reader could not take from the files, by the key of a description that would give it.
+    assumed: Mapping[str, str] = field(default_factory=dict)
+    #: The redshift in km/s that is not the Sun's, along any of `MAP_DIMS`.
+    velocity_offset: xr.DataArray | None = None
+    #: What the files declare. It overrides the attribute ``positive_q``, unless a description gives that.
+    polarization_frames: Collection[PolarizationFrame] = ()
+    coords: Mapping[Hashable, Any] = field(default_factory=dict)
+    tile: tuple[int, int, int] | None = None  # by default, whole rows
+    #: The (frame, patch) pairs to calibrate on. By default, small squares all over the map.
+    sampled: Sequence[tuple[int, Patch]] | None = None
+
+
+def observation_of(scan: Scan, setup: Setup) -> xr.Dataset:
+    """Calibrate on a sample, and leave the rest to be read when it is needed."""
+    scan = scan if setup.positive_q else _with_named_positive_q(scan)
+    instrument, (times, rows, columns) = scan.instrument, scan.shape
+    if max(scan.shape) > MAX_SIDE or not 0 < math.prod(scan.shape) <= MAX_PIXELS:
+        raise SolarflowError(
+            f"{scan.paths[0]} claims {times} frames of {rows} × {columns} pixels; the limits are "
+            f"{MAX_SIDE:,} along an axis and 1 to {MAX_PIXELS:,} in all."
+        )
+    spectral = len(instrument.stokes), len(instrument.wavelength)
+    name = "profiles-" + fingerprint(scan.paths, repr(setup), instrument.to_dict())
+    shape, tile = (*scan.shape, *spectral), scan.tile or row_tiles(scan.shape, spectral[1])
+    counts = xr.DataArray(
+        da.empty(shape, chunks=-1), {"y": np.arange(rows), "x": np.arange(columns)}, (*MAP_DIMS, *SPECTRAL_DIMS)
+    )
+    counts = counts.assign_coords(scan.coords)
+    frames = [setup.placed(frame, rows, counts["x"].values, series=times > 1) for frame in scan.frames]
+    pointing, sizes = frame_metadata(frames)
+    counts = counts.assign_coords({name: value for name, value in pointing.items() if name not in scan.coords})
+    if scan.velocity_offset is not None:
+        described = {"units": "km/s", "long_name": "redshift that is not the Sun's, removed from los_velocity"}
+        counts = counts.assign_coords(velocity_offset=scan.velocity_offset.assign_attrs(described))
+
+    sample, offsets = _sample(scan)
+    reference = scan.reference.chosen(setup.velocity_reference)
+    given = {key.removesuffix("_fwhm") for key in (*setup.base, *setup.settings)}
+    attrs = {**sizes, **scan.attrs, **dict(zip(("pixel_size_x", "pixel_size_y"), setup.pixel_size or (), strict=False))}
+    attrs["positive_q"] = setup.positive_q or attrs.get("positive_q", "unknown")
+    attrs["assumed"] = "; ".join(text for key, text in scan.assumed.items() if key not in given) or "nothing"
+    try:
+        one_frame = {"time": 0} if times == 1 else {}
+        counts = counts.isel(one_frame).drop_vars(list(one_frame), errors="ignore")
+        counts = counts.copy(deep=False, data=lazy_array(scan.read, shape, tile, name, squeeze=True)).rename(None)
+        return calibrated_observation(counts, sample, instrument, reference, attrs, offsets)
+    except SolarflowError as error:
+        raise SolarflowError(f"{scan.paths[0]}: {error}") from error
+
+
+def _with_named_positive_q(scan: Scan) -> Scan:
+    try:
+        read, direction = in_named_frame(scan.read, scan.instrument.stokes, scan.polarization_frames)
+    except SolarflowError as error:
+        raise SolarflowError(f"{scan.paths[0]}: {error}") from error
+    return replace(scan, read=read, attrs={**scan.attrs, "positive_q": direction}) if direction else scan
+
+
+def row_tiles(shape: tuple[int, int, int], samples: int) -> tuple[int, int, int]:
+    """Tiles of whole rows, for files that hold images."""
+    across, rows, times = tile_shape(shape[::-1], samples)
+    return times, rows, across
+
+
+def common_grid(grids: np.ndarray, paths: Sequence[AnyPath]) -> xr.DataArray | None:
+    """The velocity offset of each of (time, sample) wavelengths, when all are taken to be the first."""
+    shifts = (grids[0] / grids - 1) * SPEED_OF_LIGHT
+    if (uneven := ~(np.ptp(shifts, axis=1) <= _SAME_GRID)).any():
+        frame = int(uneven.argmax())
+        raise SolarflowError(
+            f"{paths[frame % len(paths)]} samples other wavelengths (in frame {frame}) than {paths[0]} does. "
+            "Open one scan at a time."
+        )
+    return xr.DataArray(shifts.mean(axis=1), dims="time") if shifts.any() else None
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """Up to `most` indices, spread from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
+
+
+def _squares(shape: tuple[int, int, int]) -> list[tuple[int, Patch]]:
+    """Sixteen patches, some 9,000 pixels in all, dealt out among four frames. They depend on the shape alone."""
+
+    def runs(length: int, total: int) -> list[slice]:
+        starts = (int((run + 0.5) * length / 4) - total // 8 for run in range(4))
+        return [slice(0, length)] if length <= total else [slice(start, start + total // 4) for start in starts]
+
+    times, rows, columns = shape
+    patches = list(product(runs(rows, 96 * max(96 // columns, 1)), runs(columns, 96 * max(96 // rows, 1))))
+    frames = evenly(times, 4)
+    # Frames change with each patch and row of patches, so that none keeps to one side of the map.
+    dealt = [frames[(number + number // 4) % len(frames)] for number in range(max(len(patches), len(frames)))]
+    return list(zip(dealt, islice(cycle(patches), len(dealt)), strict=True))
+
+
+def _sample(scan: Scan) -> tuple[np.ndarray, np.ndarray | None]:
+    """(pixel, stokes, sample) profiles, with zeros for absent Stokes parameters, and their velocity offsets."""
+    sampled, blocks, offsets = scan.sampled or _squares(scan.shape), [], []
+    for frame in dict.fromkeys(frame for frame, _ in sampled):
+        patches = [patch for other, patch in sampled if other == frame]
+        for (y, x), block in zip(patches, scan.read(frame, patches), strict=True):
+            blocks.append(block.reshape(-1, *block.shape[2:]))
+            if scan.velocity_offset is not None:
+                part = scan.velocity_offset.isel(time=frame, y=y, x=x, missing_dims="ignore").variable
+                part = part.compute(scheduler="synchronous").set_dims(dict(zip("yx", block.shape, strict=False)))
+                offsets.append(part.values.ravel())
+    sample = np.zeros((sum(map(len, blocks)), 4, len(scan.instrument.wavelength)), np.float32)
+    sample[:, scan.instrument.observed] = np.concatenate(blocks)
+    return sample, np.concatenate(offsets) if offsets else None

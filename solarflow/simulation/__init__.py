@@ -1,1 +1,0 @@
-"""Random atmospheres and the distortions that real profiles have."""

@@ -1,0 +1,1 @@
+"""Zarr stores, on a disk or in object storage."""
