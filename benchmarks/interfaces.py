@@ -11,7 +11,7 @@ import numpy as np
 import solarflow as sf
 from benchmarks.jobs import watch
 from benchmarks.timing import header, machine, rate, row
-from solarflow.dataset.layout import tile_shape
+from solarflow.dataset.tiling import tile_sizes
 from solarflow.jobs.tiling import retile
 from solarflow.operations.simulate import simulate_sunspot
 
@@ -28,7 +28,7 @@ def rates(work, data):
     shape = data.sizes["y"], data.sizes["x"]
     pixels, lazy = (
         shape[0] * shape[1],
-        data.chunk(dict(zip("yx", tile_shape(shape, len(data.wavelength)), strict=True))),
+        data.chunk(tile_sizes(dict(zip("yx", shape, strict=True)), 4 * len(data.wavelength))),
     )
     slit = data.stack(pixel=("x", "y"), create_index=False).isel(pixel=slice(None, None, max(pixels // SLIT, 1)))
     one, slit = data.isel(y=0, x=0), slit.transpose("pixel", ...).copy(deep=True)

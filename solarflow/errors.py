@@ -1,5 +1,7 @@
 """Errors that name a mistake in the input; the command line prints them without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 
@@ -31,3 +33,13 @@ def whole_number(value: object, name: str, low: int, high: int) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise SolarflowError(f"{name} must be a whole number from {low} to {high}; got {value!r}.")
     return int(value)
+
+
+@contextmanager
+def naming(place: object, *others: type[Exception]) -> Iterator[None]:
+    """Say in which file, or under which key, a mistake lies. `others` are libraries' errors that mean one."""
+    kinds: tuple[type[Exception], ...] = (SolarflowError, *others)
+    try:
+        yield
+    except kinds as error:
+        raise SolarflowError(f"{place}: {error}") from error

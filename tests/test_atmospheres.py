@@ -15,7 +15,7 @@ from solarflow.dataset.maps import Maps
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.settings import Settings
-from solarflow.fitting.training import Frame
+from solarflow.fitting.training import RestFrame
 from solarflow.physics.kernel import Kernel
 from solarflow.physics.synthesis import synthesize_jacobian, synthesize_profiles
 from solarflow.simd.arrays import lanes
@@ -196,7 +196,9 @@ def test_fixed_values_bounds_and_bad_pixels(atmosphere):
 @each
 def test_targets_decode_to_their_parameters(atmosphere):
     rows, training, rng = drawn(atmosphere, 200), atmosphere.training, np.random.default_rng(0)
-    frame = Frame(rng.uniform(0.2, 2, 200), rng.uniform(0, 180, 200), rng.choice([-1, 1], 200), rng.normal(size=200))
+    frame = RestFrame(
+        rng.uniform(0.2, 2, 200), rng.uniform(0, 180, 200), rng.choice([-1, 1], 200), rng.normal(size=200)
+    )
     targets = training.encode(rows, frame, True)
     assert targets.shape[1] == len(training.importance)
     assert (

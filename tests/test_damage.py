@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow.jobs import fingerprints
-from solarflow.storage.chunks import ChunkFormat, is_sound
+from solarflow.storage.zarr_format import ArrayFormat
 
 import slits
 from faults import assert_whole, computed, maps, stored
@@ -30,10 +30,11 @@ HARM = {"removed": os.remove, "flipped": flip, "emptied": lambda path: path.writ
 
 @given(st.integers(1, 300), st.integers(0), st.integers(0, 7))
 def test_any_flipped_bit_and_any_cut_is_noticed(size, place, bit):
-    chunk = ChunkFormat("map", (size,), "<f4", True).encode(np.random.default_rng(size).random(size))
+    array = ArrayFormat(("x",), (size,), (size,), "float32", ("bytes", "blosc", "crc32c"))
+    chunk = array.encode(np.random.default_rng(size).random(size))
     changed = bytearray(chunk)
     changed[place % len(chunk)] ^= 1 << bit
-    verdicts = [is_sound(bytes(data), ["crc32c"]) for data in (chunk, changed, chunk[: place % len(chunk)])]
+    verdicts = [array.is_sound(bytes(data)) for data in (chunk, changed, chunk[: place % len(chunk)])]
     assert verdicts == [True, False, False]
 
 

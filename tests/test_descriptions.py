@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow.physics.units import to_air
-from solarflow.reading.description_files import read_setup
+from solarflow.reading.description_files import read_description
 
 GRID = (6302.2 + 0.0215 * np.arange(28)).round(4)
 OFFSETS = np.arange(-4.0, 5)  # in whole mÅ, so that they look like an index
@@ -146,4 +146,4 @@ def test_every_mistake_names_its_key(tmp_path, key):
 @pytest.mark.parametrize("date", ["2016-12-31T23:59:60Z", '"2016-12-31 23:59:60.4"', "2017-01-01T00:59:60.25+01:00"])
 def test_a_date_in_a_leap_second(tmp_path, date):
     (tmp_path / "mine.toml").write_text(f"date = {date}")
-    assert read_setup(tmp_path / "mine.toml").date == np.datetime64("2016-12-31T23:59:59.999999")
+    assert read_description(tmp_path / "mine.toml").date == np.datetime64("2016-12-31T23:59:59.999999")

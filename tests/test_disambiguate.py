@@ -119,6 +119,9 @@ def test_is_lazy_and_blind_to_chunks_axis_order_and_units():
         np.testing.assert_array_equal(found.azimuth_disambiguated.isel(time=time).transpose("y", "x"), expected)
 
 
+RELEASED_MARK = "unconstrained: Stokes Q and U were not used"
+
+
 def test_refuses_what_it_cannot_place():
     pointed = fields.observed(fields.sheared_region, 0, 0, 16)
     for atm, message in [
@@ -128,7 +131,7 @@ def test_refuses_what_it_cannot_place():
         (pointed.drop_vars("inclination"), "lack inclination"),
         (pointed.isel(x=3), "at least 2 pixels"),
         (pointed.isel(x=[0, 1, 5]), "evenly spaced"),
-        (pointed.assign(azimuth=pointed.azimuth.assign_attrs(comment="unconstrained")), "without Stokes Q and U"),
+        (pointed.assign(azimuth=pointed.azimuth.assign_attrs(comment=RELEASED_MARK)), "without Stokes Q and U"),
     ]:
         with pytest.raises(sf.SolarflowError, match=message):
             sf.disambiguate(atm)

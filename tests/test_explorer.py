@@ -16,9 +16,6 @@ from matplotlib.backend_bases import MouseEvent
 
 import solarflow as sf
 
-# ipympl builds its toolbar in a way that traitlets has deprecated.
-pytestmark = pytest.mark.filterwarnings("ignore:Passing unrecognized arguments to super:DeprecationWarning")
-
 #: They keep Chromium from calling home.
 QUIET = [
     "--disable-gpu",

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 
 import solarflow as sf
 from solarflow.errors import MissingInputError, OutputExistsError
-from solarflow.jobs import preflight, runs, tile, tiling
-from solarflow.storage.locations import UNFINISHED, publish
+from solarflow.jobs import graphs, preflight, runs, tile
+from solarflow.storage.locations import publish
+from solarflow.storage.zarr_format import UNFINISHED
 
 import faults
 from faults import assert_whole, computed, maps, until
@@ -48,7 +49,7 @@ def test_any_shape_chunks_and_type_read_back(tmp_path_factory, axes, dtype):
 
 
 def test_what_tiles_share_is_computed_once_and_the_graph_stays_small(store, tmp_path, threads, monkeypatch):
-    monkeypatch.setattr(tiling, "_WINDOW", 16)
+    monkeypatch.setattr(graphs, "_WINDOW", 16)
     flux = maps(tmp_path, 65).flux.data
     smooth = flux.map_overlap(lambda a: np.roll(a, 1, 1), depth={1: 1}, boundary="nearest", meta=flux._meta)
     scale = da.from_delayed(dask.delayed(faults._tile)(tmp_path, 0, 0, (0, 99)), (5, 2), np.float32).max()

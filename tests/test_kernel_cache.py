@@ -96,7 +96,7 @@ def test_processors_share_a_folder_and_an_upgrade_of_the_lanes_is_noticed(instal
 def test_the_digest_covers_every_layer_that_a_kernel_can_import():
     settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
     rows = settings["tool"]["importlinter"]["contracts"][0]["layers"]
-    layers = [[name.removeprefix("solarflow.") for name in row.split(" | ")] for row in rows]
+    layers = [row.split(" | ") for row in rows]
     files = {path: path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
     for depth, row in enumerate(layers):
         below = {name for lower in layers[depth + 1 :] for name in lower}

@@ -17,7 +17,7 @@ from solarflow.atmospheres.registry import as_atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import screen
 from solarflow.fitting.settings import Settings
-from solarflow.fitting.training import Frame
+from solarflow.fitting.training import RestFrame
 from solarflow.nn import files
 from solarflow.nn.cache import SHIPPED
 from solarflow.nn.projected import inference
@@ -68,7 +68,7 @@ def test_targets_decode_to_their_atmospheres_in_any_frame(seed, azimuth, polarit
     rows = sf.Prior.solar().draw(np.random.default_rng(seed), 20)
     rows[:, :2] = rows[:, :2].clip([5, 1], [6000, 179])
     rows[:, 7:9] *= continuum
-    frame = Frame(*np.outer([continuum, azimuth, polarity, velocity], np.ones(20)))
+    frame = RestFrame(*np.outer([continuum, azimuth, polarity, velocity], np.ones(20)))
     decoded = FULL.training.decode(FULL.training.encode(rows, frame, True), frame)
     assert (FULL.training.misses(decoded, rows) <= 1e-4 * (abs(rows) + max(continuum, 10))).all()
 

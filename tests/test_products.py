@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import solarflow as sf
 from solarflow.cli.app import app
+from solarflow.geometry.observer import Observer
 from solarflow.io import pointing
 
 import archives
@@ -42,7 +43,7 @@ def test_fits_opens_in_sunpy_at_the_right_place(hmi_maps, tmp_path):
 
 def test_the_earth_is_where_sunpy_has_it():
     for date in ("2007-02-27T00:20", "2012-09-04T12:00"):
-        ours, earth = pointing.Observer.earth(np.datetime64(date)), get_earth(date)
+        ours, earth = Observer.earth(np.datetime64(date)), get_earth(date)
         assert ours[1:] == (pytest.approx(earth.lat.deg, abs=1e-3), pytest.approx(earth.radius.to_value("m"), rel=1e-6))
 
 

@@ -42,7 +42,8 @@ def _shown(default):
 def api(title, module):
     yield f"\n## {title}\n\n| Name | Purpose |\n| --- | --- |"
     for name in sorted(module.__all__):
-        member = getattr(module, name)
+        if inspect.ismodule(member := getattr(module, name)):
+            continue
         mark = " •" * (module is sf and name in METHODS)
         purpose = summary(member.__doc__) if callable(member) else ", ".join(f"`{key}`" for key in member)
         yield f"| `{call(name, member)}`{mark} | {purpose} |"

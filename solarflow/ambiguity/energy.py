@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from solarflow.ambiguity.annealing import CURL_X, CURL_Y, DIV_X, DIV_Y, FIXED, N_TERMS, SOURCE, VALID
-from solarflow.ambiguity.surface import Patch, Window, along_surface
+from solarflow.ambiguity.patch import Patch, Window, along_surface
 
 
 def energy_terms(patch: Patch, slope: np.ndarray) -> np.ndarray:

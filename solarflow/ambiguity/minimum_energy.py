@@ -6,8 +6,8 @@ from scipy import ndimage
 from solarflow.ambiguity.annealing import sweep
 from solarflow.ambiguity.continuity import continuous_signs
 from solarflow.ambiguity.energy import coupled, energy_map, energy_terms, fuse
+from solarflow.ambiguity.patch import Patch, windows
 from solarflow.ambiguity.potential import potential_field
-from solarflow.ambiguity.surface import Patch, windows
 from solarflow.simd.arrays import lane_array
 from solarflow.simd.lanes import LANES
 

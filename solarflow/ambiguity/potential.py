@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from solarflow.ambiguity.surface import Patch, along_surface, windows
+from solarflow.ambiguity.patch import Patch, along_surface, windows
 
 #: One plane stands for the surface while the normal's components on the sky vary by less than this.
 _FLAT = 0.25

@@ -8,8 +8,9 @@ from scipy.constants import mu_0
 
 from solarflow.analysis.propagation import Measured, derived, propagate
 from solarflow.dataset.maps import Maps
-from solarflow.dataset.placement import Geometry, Vector, knows_azimuth, require_grid
+from solarflow.dataset.placement import Geometry, knows_azimuth, require_grid
 from solarflow.errors import SolarflowError
+from solarflow.geometry.surface import Vector
 
 _DEGREE, _TESLA_PER_GAUSS = np.pi / 180, 1e-4
 

@@ -8,9 +8,9 @@ import typer
 
 import solarflow as sf
 from solarflow.cli import options
-from solarflow.cli.output import console
+from solarflow.cli.output import free_names, save_figure
 from solarflow.cli.running import run_job
-from solarflow.errors import OutputExistsError, SolarflowError
+from solarflow.errors import SolarflowError
 
 commands = typer.Typer()
 
@@ -67,8 +67,7 @@ def plot(
 
     if output.suffix[1:].lower() not in (formats := FigureCanvasBase.get_supported_filetypes()):
         raise SolarflowError(f"The name {output} must end in one of: .{', .'.join(formats)}.")
-    if output.exists() and not overwrite:
-        raise OutputExistsError(f"{output} already exists. Choose another name, or pass --overwrite.")
+    free_names(output.parent, overwrite, output.name)
     if names and kind is not Kind.OVERVIEW:
         raise SolarflowError("--map chooses the panels of an overview; a magnetogram has none to choose.")
     atm = sf.open_maps(inputs)
@@ -77,6 +76,4 @@ def plot(
         figure = sf.plot_overview(atm, names, **keywords)
     else:
         figure = sf.plot_magnetogram(atm, disc_centre=disc_centre, **keywords)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(output, dpi=dpi)
-    console.print(f"Wrote {output}")
+    save_figure(figure, output, dpi)

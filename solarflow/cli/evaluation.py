@@ -7,8 +7,7 @@ import typer
 
 import solarflow as sf
 from solarflow.cli import options
-from solarflow.cli.output import console
-from solarflow.errors import OutputExistsError
+from solarflow.cli.output import console, free_names, save_figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +29,7 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compare a network alone with the truth or a least-squares fit: maps, binned plots and tables."""
-    picture, table, bins = _free_names(output, overwrite, "comparison.png", "table.csv", "bins.csv")
+    picture, table, bins = free_names(output, overwrite, "comparison.png", "table.csv", "bins.csv")
     obs = sf.open_stokes(inputs, instrument) if inputs else None
     result, judge, statistics = sf.evaluate(model, obs, sf.open_maps(reference) if reference else None)
     output.mkdir(parents=True, exist_ok=True)
@@ -58,7 +57,7 @@ def paper(
     from solarflow.plotting.comparison import plot_region, plot_tests
 
     names = [f"{strategy}.{suffix}" for suffix in ("png", "safetensors") for strategy in STRATEGIES]
-    region, table, *_ = _free_names(output, overwrite, "region.png", "table.csv", *names)
+    region, table, *_ = free_names(output, overwrite, "region.png", "table.csv", *names)
     obs = sf.open_stokes(inputs, instrument) if inputs else None
     with optional_cluster(scheduler, workers):
         experiment = sf.paper_experiment(obs, size=size, epochs=epochs, seed=seed)
@@ -78,20 +77,8 @@ def prior(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Plot the histograms and correlations of the atmospheres that networks train on."""
-    _free_names(output.parent, overwrite, output.name)
-    figure = sf.plot_prior(sf.build_prior(sf.open_maps(maps)) if maps else None)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(output, dpi=110)
-    console.print(f"Wrote {output}")
-
-
-def _free_names(folder: Path, overwrite: bool, *names: str) -> list[Path]:
-    paths = [folder / name for name in names]
-    if folder.is_file():
-        raise OutputExistsError(f"{folder} is a file, not a folder.")
-    if taken := [path for path in paths if path.is_dir() or (path.exists() and not overwrite)]:
-        raise OutputExistsError(f"{taken[0]} already exists. Choose another output, or pass --overwrite.")
-    return paths
+    free_names(output.parent, overwrite, output.name)
+    save_figure(sf.plot_prior(sf.build_prior(sf.open_maps(maps)) if maps else None), output, 110)
 
 
 def _report(table: "pd.DataFrame", path: Path) -> None:

@@ -8,9 +8,8 @@ import typer
 import solarflow as sf
 from solarflow.cli import options
 from solarflow.cli.options import assignments, numbers
-from solarflow.cli.output import console
+from solarflow.cli.output import console, free_names, save_figure
 from solarflow.cli.running import run_job, run_work
-from solarflow.errors import OutputExistsError
 from solarflow.jobs.forkserver import prepare_workers
 
 commands = typer.Typer()
@@ -111,16 +110,15 @@ def demo(
     import xarray as xr
 
     from solarflow.jobs.recipes import of_dataset
-    from solarflow.jobs.work import Setting
+    from solarflow.jobs.work import Venue
     from solarflow.operations.simulate import simulate_sunspot
     from solarflow.storage.locations import locate
 
-    scan, truth_store, maps, picture = (output / name for name in ("scan.zarr", "truth.zarr", "maps.zarr", "maps.png"))
-    if picture.exists() and not overwrite:
-        raise OutputExistsError(f"{picture} already exists. Choose another folder, or pass --overwrite.")
+    scan, truth_store, maps = (output / f"{name}.zarr" for name in ("scan", "truth", "maps"))
+    (picture,) = free_names(output, overwrite, "maps.png")
     simulated, truth = simulate_sunspot(size, seed)
     with sf.jobs.connect(scheduler, workers, simulated["profiles"].data.npartitions) as client:
-        of_dataset(truth, locate(truth_store), (), overwrite)(Setting(client))
+        of_dataset(truth, locate(truth_store), (), overwrite)(Venue(client))
         run_job("Simulating", simulated, scan, (), overwrite, client, None)
         obs = sf.open_stokes(scan)
         run_job("Inverting", sf.invert(obs), maps, [scan], overwrite, client, None)
@@ -128,5 +126,4 @@ def demo(
     console.print("Median error against the truth, where the signal is not weak:")
     for name, error in sf.compare(atm, xr.open_zarr(truth_store))["median_error"].to_series().items():
         console.print(f"  {name:<16}{error:8.3g} {atm[name].attrs['units'].replace('1', '')}".rstrip())
-    sf.plot_overview(atm).savefig(picture, dpi=130)
-    console.print(f"Wrote {picture}")
+    save_figure(sf.plot_overview(atm), picture, 130)

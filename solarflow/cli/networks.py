@@ -12,7 +12,7 @@ import solarflow as sf
 from solarflow.cli import options
 from solarflow.cli.options import assignments, numbers
 from solarflow.cli.output import console
-from solarflow.cli.running import run_function
+from solarflow.cli.running import run_work
 from solarflow.errors import SolarflowError
 
 if TYPE_CHECKING:
@@ -51,8 +51,10 @@ def train(
     detach: options.Detach = False,
 ) -> None:
     """Train a network, and keep it where invert finds it. The same command resumes an interrupted training."""
+    from solarflow.jobs.work import FunctionWork
     from solarflow.nn.cache import cache_problem
     from solarflow.nn.model import check_destination
+    from solarflow.storage.locations import locate
 
     if not like and (adapt or not instrument):
         raise SolarflowError("Give --like OBSERVATION" + (" to adapt to." if adapt else " or --instrument NAME|FILE."))
@@ -76,7 +78,7 @@ def train(
     destination = output and check_destination(output, overwrite).absolute()
     training = _Training(subject, settings, shared, adapt, destination, overwrite)
     if detach and destination:
-        run_function("Training", training, destination, "epochs", scheduler, workers, detach)
+        run_work("Training", FunctionWork(locate(destination), training, "epochs"), scheduler, workers, detach)
         return
     with optional_cluster(scheduler, workers):
         model = training(lambda done, total: None)

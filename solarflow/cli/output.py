@@ -1,15 +1,20 @@
-"""What the commands print."""
+"""What the commands print, and the plain files that they write."""
 
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
+from solarflow.errors import OutputExistsError
+
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from solarflow.jobs.runs import Report
 
 # Paths and header values are text, never markup.
@@ -75,3 +80,20 @@ def _print_flags(report: "Report") -> None:
     for name, count in report.flags.items():
         if count or name in ("good", "bad_input", "weak_signal", "not_converged", "at_bound"):
             console.print(f"  {name.replace('_', ' '):<22}{count / report.done:7.1%}{count:>14,}")
+
+
+def free_names(folder: Path, overwrite: bool, *names: str) -> list[Path]:
+    """Files to write, refused before any work is done if they are taken."""
+    paths = [folder / name for name in names]
+    if folder.is_file():
+        raise OutputExistsError(f"{folder} is a file, not a folder.")
+    if taken := [path for path in paths if path.is_dir() or (path.exists() and not overwrite)]:
+        raise OutputExistsError(f"{taken[0]} already exists. Choose another output, or pass --overwrite.")
+    return paths
+
+
+def save_figure(figure: "Figure", path: Path, dpi: int) -> None:
+    """Write it, and say so."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=dpi)
+    console.print(f"Wrote {path}")

@@ -8,9 +8,9 @@ import typer
 import solarflow as sf
 from solarflow.cli import options
 from solarflow.cli.options import numbers
-from solarflow.cli.output import console
+from solarflow.cli.output import console, free_names
 from solarflow.cli.running import open_input, run_job
-from solarflow.errors import OutputExistsError, SolarflowError
+from solarflow.errors import SolarflowError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,7 +34,7 @@ def deconvolve(
     detach: options.Detach = False,
 ) -> None:
     """Remove the instrument's spectral response, giving profiles with error bars."""
-    sharp = sf.deconvolve(open_input(inputs, output, instrument), noise=numbers(noise, "--noise"))
+    sharp = sf.deconvolve(open_input(inputs, output, instrument, overwrite), noise=numbers(noise, "--noise"))
     run_job("Deconvolving", sharp, output, inputs, overwrite, scheduler, workers, detach)
 
 
@@ -139,8 +139,7 @@ def _check_outputs(table: Path, output: Path, plot: Path, overwrite: bool) -> No
     if plot.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg"):
         raise SolarflowError(f"The plot must be a .png, .pdf, .svg or .jpg file; got {plot}.")
     for path in (output, plot):
-        if path.is_dir() or (path.exists() and not overwrite):
-            raise OutputExistsError(f"{path} already exists. Choose another file, or pass --overwrite to replace one.")
+        free_names(path.parent, overwrite, path.name)
 
 
 def _print_summary(result: "Result", points: int) -> None:

@@ -1,7 +1,6 @@
 """What solarflow's Datasets hold: names, attributes and format version (see docs/data.md)."""
 
 import json
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import xarray as xr
 
 from solarflow import __version__
-from solarflow.dataset.tiling import TILE_VALUES
 from solarflow.errors import SolarflowError
 from solarflow.physics.instrument import Instrument
 from solarflow.variables import (
@@ -73,15 +71,6 @@ def stokes_labels(values: list[Any]) -> list[str]:
     if not set(labels) <= set(STOKES) or len(set(labels)) < len(labels):
         raise SolarflowError(f"The Stokes labels must be among I, Q, U, V, each once; got {values}.")
     return labels
-
-
-def tile_shape(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
-    """Chunks of whole profiles for a map of this shape, filled from the first axis on."""
-    room, tile = max(TILE_VALUES // (4 * samples), 1), []
-    for length in shape:
-        tile.append(math.ceil(length / math.ceil(length / room)) if length else 1)
-        room = max(room // tile[-1], 1)
-    return tuple(tile)
 
 
 def pixel_sizes(data: xr.Dataset | xr.DataArray) -> dict[Hashable, int]:

@@ -1,7 +1,4 @@
-"""How each pixel of a map lies on the Sun.
-
-Vectors are triples in the frame of a pixel's line of sight: west, north, and towards the observer.
-"""
+"""How the pixels of a Dataset lie on the Sun: by its pointing, or flat at disc centre."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +9,9 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
+from solarflow.geometry import surface
+from solarflow.geometry.surface import Vector
 from solarflow.io import pointing
-from solarflow.io.pointing import ARCSEC, SOLAR_RADIUS
-
-Vector = tuple[Any, Any, Any]
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,7 @@ class Geometry:
         """The outward normal. Its last component is μ, which is NaN beyond the limb."""
         if self.centred:
             return xr.DataArray(0.0), xr.DataArray(0.0), xr.DataArray(1.0)
-        west, north, _ = self._seen(0, self.distance / SOLAR_RADIUS)
-        square = 1 - west**2 - north**2
-        return west, north, np.sqrt(square.where(square > 0))
+        return surface.normal_at(self._sky, self.distance)
 
     def heliographic_axes(self) -> tuple[Vector, Vector, Vector]:
         """Unit vectors along the surface to the west and the north, and the normal."""
@@ -57,11 +51,9 @@ class Geometry:
             return (1, 0, 0), (0, 1, 0), self.normal
         if "observer_latitude" not in self.atm.coords:
             self._missing("observer_latitude", "B0 in degrees")
-        tilt = np.radians(pointing.bare(self.atm, "observer_latitude"))
-        along = _cross(self._seen(np.cos(tilt), np.sin(tilt)), self.normal)
-        length = np.sqrt(along[0] ** 2 + along[1] ** 2 + along[2] ** 2)
-        west = along[0] / length, along[1] / length, along[2] / length
-        return west, _cross(self.normal, west), self.normal
+        return surface.heliographic_axes(
+            self._sky, self.normal, np.radians(pointing.bare(self.atm, "observer_latitude"))
+        )
 
     def steps(self) -> list[tuple[Any, Any]]:
         """How far west and north, in arcsec, the next column lies, and the next row."""
@@ -81,9 +73,7 @@ class Geometry:
             raise SolarflowError(
                 "The pixels' size is unknown. Set the attributes pixel_size_x and pixel_size_y, in arcsec."
             )
-        west, north, mu = self.normal
-        reach = ARCSEC * (np.sqrt(self.distance**2 - SOLAR_RADIUS**2 * (1 - mu**2)) - SOLAR_RADIUS * mu)
-        return [(reach * dx, reach * dy, -reach * (west * dx + north * dy) / mu) for dx, dy in self.steps()]
+        return surface.on_surface(self.steps(), self.normal, self.distance)
 
     def signed_area(self) -> Any:
         """A pixel's area on the surface in m², negative if the array shows the Sun mirrored."""
@@ -101,11 +91,10 @@ class Geometry:
         chunks = {dim: sizes for values in self.atm.values() for dim, sizes in values.variable.chunksizes.items()}
         return {dim: chunks.get(dim, -1) for dim in self.atm.dims} if chunks else {}
 
-    def _seen(self, north: Any, towards: Any) -> Vector:
-        """A heliocentric vector in the observer's meridian, from each line of sight."""
-        x, y = (ARCSEC * angle.drop_attrs() for angle in pointing.helioprojective(self.atm, self._chunks))
-        forward = towards * np.cos(x)
-        return towards * np.sin(x), north * np.cos(y) + forward * np.sin(y), forward * np.cos(y) - north * np.sin(y)
+    @property
+    def _sky(self) -> tuple[Any, Any]:
+        x, y = pointing.helioprojective(self.atm, self._chunks)
+        return x.drop_attrs(), y.drop_attrs()
 
     def _remapped_step(self, dim: str) -> tuple[Any, Any]:
         half = spacing(self.atm, dim) / 2
@@ -156,7 +145,3 @@ def require_grid(atm: xr.Dataset, purpose: str) -> None:
 def _steps(atm: xr.Dataset, dim: str) -> np.ndarray:
     labelled = dim in atm.indexes and atm.sizes[dim] > 1 and atm[dim].dtype.kind in "iuf"
     return np.diff(atm[dim].values.astype(float)) if labelled else np.ones(1)
-
-
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from solarflow.fitting.screening import Block
 
 
-class Frame(NamedTuple):
+class RestFrame(NamedTuple):
     """Per pixel, what a network's inputs have lost: they are scaled, turned, mirrored to point at us, and at rest."""
 
     continuum: np.ndarray
@@ -22,7 +22,7 @@ class Frame(NamedTuple):
 
 
 class Training:
-    """The default: parameters drawn evenly between their bounds, and learnt as they stand in the `Frame`."""
+    """The default: parameters drawn evenly between their bounds, and learnt as they stand in the `RestFrame`."""
 
     def __init__(self, atmosphere: "Atmosphere") -> None:
         self.atmosphere = atmosphere
@@ -48,33 +48,33 @@ class Training:
         truth = rng.uniform(self._low, self._high, (count, len(self._low))).clip(limits.low, limits.high)
         return problem, self.atmosphere.synthesize(problem.kernels[self.atmosphere], truth), truth
 
-    def encode(self, values: np.ndarray, frame: Frame, has_azimuth: bool) -> np.ndarray:
+    def encode(self, values: np.ndarray, frame: RestFrame, has_azimuth: bool) -> np.ndarray:
         """(pixel, target): smooth functions of the parameters, of order one."""
         offset, gain = self._view(frame)
         relative, azimuth = values - offset, self.atmosphere.where("azimuth")
         relative[:, azimuth] = ((relative[:, azimuth] + 90) % 180 - 90) * has_azimuth
         return np.asarray(relative / gain, np.float32)
 
-    def decode(self, targets: np.ndarray, frame: Frame) -> np.ndarray:
+    def decode(self, targets: np.ndarray, frame: RestFrame) -> np.ndarray:
         """The inverse of `encode`."""
         offset, gain = self._view(frame)
         values = offset + gain * targets
         values[:, self.atmosphere.where("azimuth")] %= 180
         return np.asarray(values, np.float32)
 
-    def _view(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    def _view(self, frame: RestFrame) -> tuple[np.ndarray, np.ndarray]:
         where, scale = self.atmosphere.where, self._scale(frame)
         offset = scale * (self._low + self._high) / 2
         offset[:, where("azimuth")], offset[:, where("los_velocity")] = frame.azimuth[:, None], frame.velocity[:, None]
         mirror = np.where(where("inclination", "azimuth"), frame.polarity[:, None], 1)
         return offset, scale * mirror * (self._high - self._low) / 2
 
-    def _scale(self, frame: Frame) -> np.ndarray:
+    def _scale(self, frame: RestFrame) -> np.ndarray:
         scale = np.ones((len(frame.continuum), len(self._low)), np.float32)
         scale[:, self.atmosphere.luminous] = frame.continuum[:, None]
         return scale
 
-    def error_units(self, frame: Frame) -> np.ndarray:
+    def error_units(self, frame: RestFrame) -> np.ndarray:
         """(pixel, place): the error that an output of zero stands for."""
         return np.asarray(self._error_units * self._scale(frame))
 

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from solarflow.errors import SolarflowError
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
 from solarflow.io.fits_files import Keywords, in_vacuum, open_fits, read_image
-from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.sources import AnyPath, only_file
 from solarflow.io.wcs import read_time
 from solarflow.physics.units import to_air, to_array, wavelength_unit
-from solarflow.reading.cavity import with_cavity
 from solarflow.reading.cubes import Cubes
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.distortions import cavity_planes
 from solarflow.reading.polarization_frame import PolarizationFrame
-from solarflow.reading.scan import Scan, common_grid, row_tiles
+from solarflow.reading.scan import Scan, common_grid
 from solarflow.reading.spectral_keywords import read_reference, read_stokes_order, refuse_unless, uncoupled
 from solarflow.variables import FILLED, STOKES
 
@@ -33,7 +33,7 @@ def recognises(keywords: Keywords) -> bool:
     return keywords.text("CTYPE3").upper() in ("WAVE-TAB", "AWAV-TAB")
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """One cube of (time, Stokes, tuning, y, x)."""
     path = only_file(paths, "A SOLARNET cube")
     image, keywords = read_image(path)
@@ -50,8 +50,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     defaults: dict[str, Any] = {"name": label, "fixed": FILLED}
     is_crisp = label == "crisp" and ((grids > 6100) & (grids < 6400)).any()
     defaults["psf"] = _crisp_filter() if is_crisp else None
-    instrument, samples = setup.on_grid(grids[0], path, **defaults)
-    cavity = cavity_planes(keywords, samples, instrument.wavelength.mean(), shape)
+    instrument, samples = description.on_grid(grids[0], path, **defaults)
     return Scan(
         read=Cubes(
             [image], paths, _AXES[-len(image.shape) :], np.array(list(map(order.index, instrument.stokes))), samples
@@ -64,11 +63,11 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
             "source": f"{label.upper()} SOLARNET cube, {path.name}",
             "telescope": keywords.text("TELESCOP") or "unknown",
         },
-        reference=read_reference(keywords, setup, doubted=False),
+        reference=read_reference(keywords, description, doubted=False),
         assumed={"psf": "CRISP's nominal profile, 55 mÅ wide" if is_crisp else "no instrumental broadening"},
-        velocity_offset=with_cavity(
-            common_grid(grids[:, samples], paths), cavity, shape, row_tiles(shape, len(samples))
-        ),
+        velocity_offset=common_grid(grids[:, samples], paths),
+        cavity=cavity_planes(keywords, samples, instrument.wavelength.mean(), shape),
+        grain=image.grain,
         polarization_frames=[PolarizationFrame.of(keywords)],
     )
 
@@ -100,7 +99,7 @@ def _coordinates(keywords: Keywords, times: int, tunings: int) -> dict[int, np.n
     return {axis: cell.reshape(times, tunings, 2, 2, count)[..., place] for axis, place in places.items()}
 
 
-def _frame(keywords: Keywords, table: dict[int, np.ndarray], index: int, samples: np.ndarray, shape: Any) -> Frame:
+def _frame(keywords: Keywords, table: dict[int, np.ndarray], index: int, samples: np.ndarray, shape: Any) -> Pointing:
     time, grid = read_time(keywords), None
     if (start := read_time(keywords, ("DATEREF",))) is not None and (5 in table or keywords.text("CRVAL5")):
         seconds = table[5][index, samples].mean() if 5 in table else keywords.number("CRVAL5")
@@ -108,7 +107,7 @@ def _frame(keywords: Keywords, table: dict[int, np.ndarray], index: int, samples
     if 1 in table and 2 in table:
         corners = np.stack([table[axis][index, samples].mean(axis=0).ravel() for axis in (1, 2)], axis=1)
         grid = Grid.fitted(np.array([0, 1, 0, 1]) * (shape[2] - 1), np.array([0, 0, 1, 1]) * (shape[1] - 1), corners)
-    return Frame(time, grid, None if time is None else Observer.earth(time))
+    return Pointing(time, grid, None if time is None else Observer.earth(time))
 
 
 def _crisp_filter() -> tuple[np.ndarray, np.ndarray]:

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from solarflow.dataset.layout import stokes_labels, tile_shape
+from solarflow.dataset.layout import stokes_labels
+from solarflow.dataset.tiling import TILE_VALUES
 from solarflow.errors import SolarflowError
+from solarflow.geometry.observer import Pointing
 from solarflow.io.containers import Stored, open_container
-from solarflow.io.pointing import Q_DIRECTIONS, Frame
+from solarflow.io.fits_files import Image
+from solarflow.io.pointing import Q_DIRECTIONS
 from solarflow.io.sources import AnyPath, only_file, reading
-from solarflow.io.wcs import read_frame
+from solarflow.io.wcs import read_pointing
 from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES
 from solarflow.physics.units import air_wavelengths, to_air
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.cavity import CavityPlane, with_cavity
+from solarflow.reading.cavity import CavityPlane
 from solarflow.reading.cubes import Cubes
-from solarflow.reading.description import AXES, Setup, default_lines
+from solarflow.reading.description import AXES, Description, default_lines
 from solarflow.reading.distortions import cavity_planes
 from solarflow.reading.polarization_frame import PolarizationFrame
 from solarflow.reading.scan import MAP_DIMS, MAX_SIDE, Scan
@@ -30,15 +33,15 @@ _MAX_SAMPLES = 200_000
 _FITS_AXES = {"STOK": "stokes", "WAVE": "wavelength", "AWAV": "wavelength", "HPLN": "x", "HPLT": "y", "UTC": "time"}
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """One file or store."""
     arrays, path = open_container(paths[0]), only_file(paths, "A cube of no known instrument")
     with reading(path, "a cube of Stokes profiles"):
-        cube = _choose(arrays, setup.variable, path)
+        cube = _choose(arrays, description.variable, path)
         named = {
             AXES.get(name.split("/")[-1].lower()): array for name, array in arrays.items() if len(array.shape) == 1
         }
-        axes = _axes(cube, named, setup, path)
+        axes = _axes(cube, named, description, path)
         sizes = {**dict.fromkeys(MAP_DIMS, 1), **dict(zip(axes, cube.shape, strict=True))}
         if max(cube.shape) > MAX_SIDE or sizes["wavelength"] > _MAX_SAMPLES or sizes["stokes"] > 4:
             raise SolarflowError(
@@ -48,24 +51,24 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         # Along a labelled axis, the labels are the array of that axis's name.
         own = {axis: arrays[dim] for axis, dim in zip(axes, cube.dims, strict=False) if dim in arrays}
         labels = {axis: array for axis, array in (named | own).items() if array.shape == (sizes.get(axis or ""),)}
-        stokes = _stokes(labels.get("stokes"), cube, axes, setup, path)
-        found = _wavelengths(labels.get("wavelength"), cube, axes, setup)
+        stokes = _stokes(labels.get("stokes"), cube, axes, description, path)
+        found = _wavelengths(labels.get("wavelength"), cube, axes, description)
         coords = _coordinates(labels)
-    if found is None and setup.wavelength is not None and len(setup.wavelength) != sizes["wavelength"]:
+    if found is None and description.wavelength is not None and len(description.wavelength) != sizes["wavelength"]:
         raise SolarflowError(
-            f"{path} has {sizes['wavelength']} wavelengths, and the instrument {len(setup.wavelength)}."
+            f"{path} has {sizes['wavelength']} wavelengths, and the instrument {len(description.wavelength)}."
         )
-    instrument, samples = setup.on_grid(found, path)
+    instrument, samples = description.on_grid(found, path)
     if not set(stokes) >= set(wanted := instrument.stokes):
         instrument = replace(instrument, stokes=[label for label in wanted if label in stokes])
 
     frames = _frames(cube, axes, sizes["time"])
-    placed = frames[0].grid is not None or setup.center is not None  # the pointing then counts pixels
+    placed = frames[0].grid is not None or description.center is not None  # the pointing then counts pixels
     direction = cube.attrs.get("positive_q")
-    shape, tile = (sizes["time"], sizes["y"], sizes["x"]), _tile(cube, axes, sizes, len(samples))
+    shape = sizes["time"], sizes["y"], sizes["x"]
     reference = Reference(quiet_sun=len(samples) >= SPECTROGRAPH_SAMPLES, doubted=True)
     if cube.keywords and found is not None:
-        reference = read_reference(cube.keywords, setup, reference.quiet_sun)
+        reference = read_reference(cube.keywords, description, reference.quiet_sun)
     return Scan(
         read=Cubes([cube.array], paths, axes, np.array([stokes.index(s) for s in instrument.stokes]), samples),
         shape=shape,
@@ -76,11 +79,9 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         reference=reference,
         assumed={"psf": "no instrumental broadening", "lines": "the named lines that the wavelengths cover"},
         coords={axis: values for axis, values in coords.items() if axis == "time" or not placed},
-        velocity_offset=with_cavity(
-            None, _cavity(cube, axes, samples, instrument.wavelength.mean(), shape), shape, tile
-        ),
+        cavity=_cavity(cube, axes, samples, instrument.wavelength.mean(), shape),
         polarization_frames=[PolarizationFrame.of(cube.keywords)] if cube.keywords else [],
-        tile=tile,
+        grain=_grain(cube, axes, len(samples)),
     )
 
 
@@ -100,21 +101,21 @@ def _choose(arrays: Mapping[str, Stored], name: str | None, path: AnyPath) -> St
     return cube
 
 
-def _axes(cube: Stored, named: Mapping[Any, Stored], setup: Setup, path: AnyPath) -> tuple[str, ...]:
+def _axes(cube: Stored, named: Mapping[Any, Stored], description: Description, path: AnyPath) -> tuple[str, ...]:
     """Each axis's name, from the description, the file's labels or, where only one fits, its length."""
     axes = [AXES.get(dim.lower(), "") for dim in cube.dims or [""] * len(cube.shape)]
     if cube.keywords:
         kinds = (cube.keywords.text(f"CTYPE{len(axes) - index}").upper() for index in range(len(axes)))
         axes = [_FITS_AXES.get(kind[:4].strip("-"), "") for kind in kinds]
-    if setup.axes:
-        if len(setup.axes) != len(axes):
+    if description.axes:
+        if len(description.axes) != len(axes):
             raise SolarflowError(
-                f"{path} has shape {cube.shape}, but the description has axes {', '.join(setup.axes)}."
+                f"{path} has shape {cube.shape}, but the description has axes {', '.join(description.axes)}."
             )
         # One description serves files of several orders, if they name their own. FITS headers are trusted less.
-        return tuple(axes) if cube.dims and sorted(axes) == sorted(setup.axes) else setup.axes
-    grid = named["wavelength"].shape if "wavelength" in named else np.shape(setup.wavelength)
-    lengths = {"stokes": len(setup.settings.get("stokes", STOKES)), "wavelength": grid[0] if grid else None}
+        return tuple(axes) if cube.dims and sorted(axes) == sorted(description.axes) else description.axes
+    grid = named["wavelength"].shape if "wavelength" in named else np.shape(description.wavelength)
+    lengths = {"stokes": len(description.settings.get("stokes", STOKES)), "wavelength": grid[0] if grid else None}
     for axis, length in lengths.items():
         if axis in axes:
             continue
@@ -137,21 +138,25 @@ def _axes(cube: Stored, named: Mapping[Any, Stored], setup: Setup, path: AnyPath
     return tuple(axes)
 
 
-def _stokes(labels: Stored | None, cube: Stored, axes: tuple[str, ...], setup: Setup, path: AnyPath) -> list[str]:
+def _stokes(
+    labels: Stored | None, cube: Stored, axes: tuple[str, ...], description: Description, path: AnyPath
+) -> list[str]:
     """In the file's order."""
     if labels is not None:
         return stokes_labels(labels.values().tolist())
     number, count = len(axes) - axes.index("stokes"), cube.shape[axes.index("stokes")]
     if cube.keywords and (order := read_stokes_order(cube.keywords, number, count)):
         return order
-    if len(listed := setup.settings.get("stokes", STOKES)) != count:
+    if len(listed := description.settings.get("stokes", STOKES)) != count:
         raise SolarflowError(f'{path} has {count} Stokes parameters. Name them {_ADVICE}, such as stokes = "IV".')
     return stokes_labels(list(listed))
 
 
-def _wavelengths(labels: Stored | None, cube: Stored, axes: tuple[str, ...], setup: Setup) -> np.ndarray | None:
+def _wavelengths(
+    labels: Stored | None, cube: Stored, axes: tuple[str, ...], description: Description
+) -> np.ndarray | None:
     """Those that the file gives, in Å and in air. The description supplies a unit or medium that it lacks."""
-    said = {"units": setup.unit, "medium": setup.medium or ""}
+    said = {"units": description.unit, "medium": description.medium or ""}
     if labels is not None:
         values = labels.values()
         if np.array_equal(values, np.arange(len(values))):
@@ -164,8 +169,8 @@ def _wavelengths(labels: Stored | None, cube: Stored, axes: tuple[str, ...], set
         return None
     if not cube.keywords.text(f"CDELT{number}") and not cube.keywords.text(f"CD{number}_{number}"):
         return None
-    found = read_wavelengths(cube.keywords, number, np.arange(cube.shape[-number]), setup.unit)
-    medium = "air" if kind == "AWAV" else cube.keywords.text("WAVEREF").lower() or setup.medium or _medium(found)
+    found = read_wavelengths(cube.keywords, number, np.arange(cube.shape[-number]), description.unit)
+    medium = "air" if kind == "AWAV" else cube.keywords.text("WAVEREF").lower() or description.medium or _medium(found)
     return to_air(found) if medium.startswith("vac") else found
 
 
@@ -193,11 +198,11 @@ def _cavity(
     return planes
 
 
-def _frames(cube: Stored, axes: tuple[str, ...], count: int) -> list[Frame]:
-    frame = Frame()
+def _frames(cube: Stored, axes: tuple[str, ...], count: int) -> list[Pointing]:
+    frame = Pointing()
     if cube.keywords and {"x", "y"} <= set(axes):
         spatial = len(axes) - axes.index("x"), len(axes) - axes.index("y")
-        frame = read_frame(cube.keywords, spatial)
+        frame = read_pointing(cube.keywords, spatial)
         kind = cube.keywords.text(f"CTYPE{spatial[0]}")  # a tabulated axis's CRVAL and CDELT are placeholders
         frame = frame if kind.startswith("HPL") and not kind.endswith("-TAB") else frame._replace(grid=None)
     return [frame] if count == 1 else [frame._replace(time=None)] * count
@@ -215,16 +220,10 @@ def _coordinates(labels: Mapping[Any, Stored]) -> dict[Hashable, Any]:
     }
 
 
-def _tile(cube: Stored, axes: tuple[str, ...], sizes: Mapping[str, int], samples: int) -> tuple[int, int, int]:
-    """Tiles that run along the file, and that span its chunks if those are not far larger."""
-    order = [axis for axis in axes[::-1] if axis in MAP_DIMS] + [axis for axis in MAP_DIMS if axis not in axes]
-    tile = dict(zip(order, tile_shape(tuple(sizes[axis] for axis in order), samples), strict=True))
-    if cube.chunks:
-        chunk = {axis: min(length, sizes[axis]) for axis, length in zip(axes, cube.chunks, strict=True)}
-        counts = [math.ceil(sizes[axis] / chunk.get(axis, 1)) for axis in order]
-        room = math.prod(tile.values()) / math.prod(chunk.get(axis, 1) for axis in order)
-        if room >= 1 / 4:
-            for axis, count in zip(order, counts, strict=True):
-                taken = min(count, max(int(room), 1))
-                tile[axis], room = taken * chunk.get(axis, 1), room / taken
-    return tile["time"], tile["y"], tile["x"]
+def _grain(cube: Stored, axes: tuple[str, ...], samples: int) -> dict[Hashable, int]:
+    """The file's chunks, unless they are far larger than a tile."""
+    sizes = zip(axes, cube.chunks or (), cube.shape, strict=False)
+    chunk: dict[Hashable, int] = {axis: min(length, size) for axis, length, size in sizes if axis in MAP_DIMS}
+    if isinstance(cube.array, Image) and axes[-2:] == ("y", "x"):
+        chunk = cube.array.grain
+    return chunk if 4 * samples * math.prod(chunk.values()) <= 4 * TILE_VALUES else {}

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.errors import SolarflowError
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
 from solarflow.io.fits_files import Image, Keywords, in_vacuum, read_image
-from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.sources import AnyPath, reading
 from solarflow.io.times import parse_time
 from solarflow.io.wcs import read_grid, read_time
 from solarflow.physics.units import to_air
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.polarization_frame import PolarizationFrame
 from solarflow.reading.scan import Scan
 from solarflow.reading.slits import Slits, middle_time, place_columns, require_one_scan, split_rasters
@@ -49,7 +50,7 @@ def recognises(keywords: Keywords) -> bool:
     return "GREGOR" in keywords.text("TELESCOP").upper() or bool(_NAME.search(keywords.path.name))
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """Read every header. Columns go by the step's number, and repeated numbers make a series."""
     slits = [_read_header(path, number) for number, path in enumerate(paths)]
     first = slits[0]
@@ -58,17 +59,19 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         differences = {"run": slit.run != first.run, "shape": slit.image.shape != first.image.shape}
         require_one_scan(first, slit, {**differences, "wavelengths": moved})
     _, count, rows, _ = first.image.shape
-    instrument, samples = setup.on_grid(np.linspace(first.span[0], first.span[1], count), first.path, name="gris")
+    instrument, samples = description.on_grid(np.linspace(first.span[0], first.span[1], count), first.path, name="gris")
     rasters = split_rasters(slits)
     columns, x = place_columns(rasters)
     read_column = partial(_read_column, stokes=instrument.observed, samples=samples)
     return Scan(
-        **Slits(columns, read_column, (len(rasters), rows, len(x)), (len(instrument.stokes), len(samples))).access(),
+        **Slits(columns, read_column, (len(rasters), rows, len(x)), (len(instrument.stokes), len(samples))).access(
+            not first.image.is_mapped
+        ),
         instrument=instrument,
         frames=[_frame(raster, rows) for raster in rasters],
         paths=paths,
         attrs={"source": f"GREGOR/GRIS Level 1, {len(slits)} files from {first.path.name}", "telescope": "GREGOR"},
-        reference=read_reference(read_image(slits[len(slits) // 2].path)[1], setup),
+        reference=read_reference(read_image(slits[len(slits) // 2].path)[1], description),
         assumed={"psf": "no instrumental broadening and no spectral veil"},
         polarization_frames=[slit.polarization_frame for slit in slits],
         coords={"x": ("x", x, {"long_name": "slit position index"})},
@@ -105,11 +108,11 @@ def _read_column(slit: _Slit, rows: slice, stokes: np.ndarray, samples: np.ndarr
     return window[stokes][:, samples - samples.min()].transpose(2, 0, 1)
 
 
-def _frame(raster: list[_Slit], rows: int) -> Frame:
+def _frame(raster: list[_Slit], rows: int) -> Pointing:
     time, grids = middle_time(raster), [slit.grid for slit in raster if slit.grid]
     if len(grids) < len(raster):
-        return Frame(time, None, Observer.earth(time))
+        return Pointing(time, None, Observer.earth(time))
     middles = np.array([grid.sky(0, (rows - 1) / 2) for grid in grids])
     across, along = np.reshape(grids[0][4:], (2, 2)).T
     grid = Grid.of_slits(np.array([slit.position for slit in raster]), middles, rows, along, across)
-    return Frame(time, grid, Observer.earth(time))
+    return Pointing(time, grid, Observer.earth(time))

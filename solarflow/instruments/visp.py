@@ -9,13 +9,14 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import MissingInputError, SolarflowError
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
 from solarflow.io.fits_files import BLOCK, Keywords, in_vacuum, read_image
-from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.sources import AnyPath, only_file, reading, stamp
 from solarflow.io.times import bundled_time_tables, parse_time
 from solarflow.physics.units import to_air, to_array
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.polarization_frame import PolarizationFrame
 from solarflow.reading.scan import Scan, evenly
 from solarflow.reading.slits import Slits
@@ -30,7 +31,7 @@ _FRAME_CORRECTED = "2023-04-13"
 
 
 @bundled_time_tables()  # the dataset's world coordinates include time
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """One dataset, cut down to its lines. Only those parts of the FITS files are ever read."""
     path = only_file(paths, "A DKIST dataset")
     dataset = _load(path)
@@ -42,8 +43,8 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     for keywords in headers:
         refuse_unless(keywords, {"SPECSYS": OBSERVER_FRAME["SPECSYS"]})  # early headers have a logical VELOSYS
     found = world(_WAVELENGTH, "Å", wavelength=np.arange(sizes["wavelength"]))
-    instrument, samples = setup.on_grid(to_air(found) if in_vacuum(headers[0]) else found, path, name="visp")
-    positive_q = setup.positive_q or _positive_q(dataset, path, axes)
+    instrument, samples = description.on_grid(to_air(found) if in_vacuum(headers[0]) else found, path, name="visp")
+    positive_q = description.positive_q or _positive_q(dataset, path, axes)
 
     names = _by_exposure(dataset.files.fileuri_array, axes)
     names = names[np.argsort(world(_STOKES, "1", stokes=np.arange(4)))][instrument.observed]
@@ -55,7 +56,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     receding = np.nan_to_num(_column(dataset, "OBS_VR", 0, axes)[0].astype(float) / 1000)
     moving = bool(receding.any() and abs(receding).max() < _EARTH_SPEED)
     return Scan(
-        **Slits(columns, read_column, shape, (len(instrument.stokes), len(samples))).access(),
+        **Slits(columns, read_column, shape, (len(instrument.stokes), len(samples))).access(whole_slits=True),
         instrument=instrument,
         frames=[_frame(partial(world, time=t), dates[t], shape) for t in range(shape[0])],
         paths=[path, *files],
@@ -162,10 +163,10 @@ def _read_column(files: list[AnyPath], rows: slice, sizes: dict[str, int], sampl
     return np.stack(planes, axis=1)
 
 
-def _frame(world: Any, dates: np.ndarray, shape: tuple[int, int, int]) -> Frame:
+def _frame(world: Any, dates: np.ndarray, shape: tuple[int, int, int]) -> Pointing:
     x, y = (axis.ravel() for axis in np.meshgrid(evenly(shape[2], 16), evenly(shape[1], 2)))
     half_turn = 180 * 3600  # longitudes come as 0 to 360°
     sky = np.stack([(world(kind, "arcsec", x=x, y=y) + half_turn) % (2 * half_turn) - half_turn for kind in _SKY], 1)
     first, last = (parse_time(str(date)).astype("datetime64[ms]") for date in dates[[0, -1]])
     time = None if np.isnat(first) or np.isnat(last) else first + (last - first) / 2
-    return Frame(time, Grid.fitted(x, y, sky), None if time is None else Observer.earth(time))
+    return Pointing(time, Grid.fitted(x, y, sky), None if time is None else Observer.earth(time))

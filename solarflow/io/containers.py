@@ -13,8 +13,9 @@ import zarr
 from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import Image, Keywords, in_vacuum, named_images
 from solarflow.io.sources import GZIP_MAGIC, AnyPath, RawArray, leading_bytes, reading
-from solarflow.storage.locations import JOB_FOLDER, METADATA, read_json
-from solarflow.storage.stores import is_store, open_store, zarr_store
+from solarflow.storage.locations import JOB_FOLDER
+from solarflow.storage.stores import open_store, zarr_store
+from solarflow.storage.zarr_format import attributes_of, is_store
 from solarflow.variables import check_version, map_attributes
 
 FITS_MAGIC = (b"SIMPLE", GZIP_MAGIC)
@@ -50,8 +51,7 @@ def is_ours(path: AnyPath) -> bool:
         return False
     with reading(path, "a Zarr store, or an HDF5 or netCDF file"):
         if is_store(path):
-            attrs = (read_json(path / METADATA) or {}).get("attributes") or read_json(path / ".zattrs") or {}
-            return "solarflow_kind" in attrs or (path / JOB_FOLDER).exists()
+            return "solarflow_kind" in attributes_of(path) or (path / JOB_FOLDER).exists()
         with xr.open_dataset(**_netcdf_options(path), **_UNREAD) as dataset:
             return "solarflow_kind" in dataset.attrs
 

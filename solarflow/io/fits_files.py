@@ -3,7 +3,7 @@
 import math
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -98,6 +98,18 @@ class Image:
         stored = RiceImage.of(data, header, shape) if compressed else data
         blank = header.get("BLANK", header.get("ZBLANK")) if bitpix > 0 else None
         return cls(path, index, shape, stored, float(header.get("BSCALE", 1)), float(header.get("BZERO", 0)), blank)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether any part of it is read straight from a disk."""
+        return isinstance(self.stored, RawArray) and self.stored.is_mapped
+
+    @property
+    def grain(self) -> dict[Hashable, int]:
+        """If its last axes are y and x: the pixels along those that are decompressed together."""
+        if isinstance(self.stored, RawArray):
+            return {}
+        return {"y": self.stored.tile[0], "x": self.stored.tile[1]} if self.stored else {"x": self.shape[-1]}
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.pieces([key])[0]

@@ -34,7 +34,7 @@ def lazy_array(
     With `squeeze` a single frame has no axis of time. To take that away later would spell out a task for each tile.
     """
     first = int(squeeze and shape[0] == 1)
-    source = _Frame(_Tiles(read, shape)) if first else _Tiles(read, shape)
+    source = _Tiles(read, shape, (0,) * first)
     meta = np.empty((0,) * source.ndim, np.float32)
     return da.from_array(source, (*tile, *shape[3:])[first:], name=name, fancy=False, meta=meta)
 
@@ -47,26 +47,17 @@ def files_read(lazy: Any) -> list[AnyPath]:
 class _Tiles:
     dtype = np.dtype(np.float32)
 
-    def __init__(self, read: Reader, shape: tuple[int, ...]) -> None:
-        self.read, self.shape, self.ndim = read, shape, len(shape)
+    def __init__(self, read: Reader, shape: tuple[int, ...], frame: tuple[int, ...]) -> None:
+        self.read, self.whole, self.frame = read, shape, frame
+        self.shape, self.ndim = shape[len(frame) :], len(shape) - len(frame)
 
     def __getitem__(self, key: tuple[slice | int, ...]) -> np.ndarray:
-        key += (slice(None),) * (self.ndim - len(key))
-        frames, ys, xs = (np.atleast_1d(np.arange(n)[k]) for n, k in zip(self.shape[:3], key, strict=False))
+        key = (*self.frame, *key, *(slice(None),) * (self.ndim - len(key)))
+        frames, ys, xs = (np.atleast_1d(np.arange(n)[k]) for n, k in zip(self.whole[:3], key, strict=False))
         if not math.prod(map(len, (frames, ys, xs))):
-            return np.broadcast_to(np.float32(0), self.shape)[key]
+            return np.broadcast_to(np.float32(0), self.whole)[key]
         patch = slice(int(ys.min()), int(ys.max()) + 1), slice(int(xs.min()), int(xs.max()) + 1)
         blocks = [self.read(int(frame), [patch])[0] for frame in frames]
         block = np.stack(blocks) if len(blocks) > 1 else blocks[0][None]
         steps = [slice(None, None, k.step) if isinstance(k, slice) else 0 for k in key[1:3]]
         return block[(slice(None) if isinstance(key[0], slice) else 0, *steps, *key[3:])]
-
-
-class _Frame:
-    dtype = _Tiles.dtype
-
-    def __init__(self, tiles: _Tiles) -> None:
-        self.tiles, self.shape, self.ndim = tiles, tiles.shape[1:], tiles.ndim - 1
-
-    def __getitem__(self, key: tuple[slice | int, ...]) -> np.ndarray:
-        return self.tiles[(0, *key)]

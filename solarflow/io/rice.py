@@ -1,7 +1,6 @@
 """Windows of Rice-compressed FITS images (FITS Standard 4.0, section 10), as HMI and DKIST write them.
 
-astropy decodes whole tiles, one by one in Python, and opens the file for each reading. For a window of a ViSP frame
-that takes longer than the inversion. It still reads every other kind of compression.
+astropy's tile sections read every other kind. With them ViSP's files invert far slower: benchmarks/libraries.py.
 """
 
 import math

@@ -21,7 +21,7 @@ from upath import UPath
 
 from solarflow.errors import MissingInputError, SolarflowError
 from solarflow.storage.locations import children, locate
-from solarflow.storage.stores import is_store
+from solarflow.storage.zarr_format import is_store
 
 MAX_FILES = 200_000
 #: Deflate, the strongest compression in these formats, shrinks data 1032 times at most.
@@ -140,8 +140,13 @@ class RawArray:
             whole: Any = np.ndarray(self.shape, self.dtype, self._bytes(), self.offset, order="CF"[self.fortran])  # type: ignore[arg-type]
             return np.asarray(whole[key])
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether it is read straight from a disk, and not from a copy of the whole file."""
+        return isinstance(self.path, PurePath) and not self.gzipped and not self.member
+
     def _bytes(self) -> np.ndarray:
-        if self.gzipped or self.member or not isinstance(self.path, PurePath):
+        if not self.is_mapped:
             return _unpacked(self.path, self.gzipped, self.member, stamp(self.path))
         return np.memmap(self.path, mode="r")
 

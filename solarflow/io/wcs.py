@@ -1,6 +1,7 @@
 """Pointing from FITS headers, and FITS headers from pointing."""
 
 import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,14 @@ from astropy import units as u
 from astropy.io import fits
 
 from solarflow.errors import SolarflowError
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
+from solarflow.geometry.surface import SOLAR_RADIUS
 from solarflow.io.fits_files import Keywords
-from solarflow.io.pointing import SOLAR_RADIUS, Frame, Grid, Observer, grid_of, has_pointing
+from solarflow.io.pointing import grid_of, has_pointing
 from solarflow.io.times import parse_time
 from solarflow.physics.units import unit_name
 
-_ARCSEC_PER = {"arcsec": 1, "arcmin": 60, "deg": 3600, "degree": 3600}
 _OBSERVER_KEYWORDS = {
     "observer_longitude": "HGLN_OBS",
     "observer_latitude": "HGLT_OBS",
@@ -36,7 +39,7 @@ _PROVENANCE = {
 }
 
 
-def read_frame(keywords: Keywords, axes: tuple[int, int] = (1, 2), near_earth: bool = True) -> Frame:
+def read_pointing(keywords: Keywords, axes: tuple[int, int] = (1, 2), near_earth: bool = True) -> Pointing:
     """The time, grid and observer of an image whose x and y are these FITS axes."""
     time = read_time(keywords)
     longitude = keywords.number("HGLN_OBS", 0.0 if near_earth else math.nan)
@@ -44,7 +47,12 @@ def read_frame(keywords: Keywords, axes: tuple[int, int] = (1, 2), near_earth: b
     observer: Observer | None = Observer(longitude, latitude, keywords.number("DSUN_OBS", math.nan))
     if not np.isfinite(observer).all():  # type: ignore[arg-type]
         observer = Observer.earth(time) if near_earth and time is not None else None
-    return Frame(time, read_grid(keywords, axes), observer)
+    return Pointing(time, read_grid(keywords, axes), observer)
+
+
+def observer_motion(keywords: Keywords) -> dict[str, float]:
+    """The coordinates of the observer's velocity across the line to the Sun, in km/s."""
+    return {f"observer_velocity_{to}": keywords.number(f"OBS_V{to[0].upper()}", 0.0) / 1000 for to in ("west", "north")}
 
 
 def read_time(keywords: Keywords, names: tuple[str, ...] = ()) -> np.datetime64 | None:
@@ -61,21 +69,29 @@ def read_time(keywords: Keywords, names: tuple[str, ...] = ()) -> np.datetime64 
 
 def read_grid(keywords: Keywords, axes: tuple[int, int] = (1, 2)) -> Grid | None:
     """The grid of an image whose x and y are these FITS axes, from a CD or PC matrix or from a roll angle."""
-    number = keywords.number
-    unit = [_ARCSEC_PER.get(keywords.text(f"CUNIT{i}").lower() or "arcsec", math.nan) for i in axes]
-    scale = np.array([number(f"CDELT{i}", math.nan) for i in axes])
-    if any(keywords.text(f"CD{i}_{j}") for i in axes for j in axes):
-        matrix = np.array([[number(f"CD{i}_{j}", 0.0) for j in axes] for i in axes])
-    elif any(keywords.text(f"PC{i}_{j}") for i in axes for j in axes):
-        matrix = scale[:, None] * [[number(f"PC{i}_{j}", float(i == j)) for j in axes] for i in axes]
-    else:
-        roll = math.radians(number(f"CROTA{axes[1]}", number("CROTA", 0.0)))
-        matrix = np.array([[math.cos(roll), -math.sin(roll)], [math.sin(roll), math.cos(roll)]]) * scale
-    rows = np.column_stack([[number(f"CRVAL{i}", 0.0) for i in axes], matrix]) * np.array(unit)[:, None]
-    if keywords.text(f"CTYPE{axes[0]}").upper().startswith("HPLT"):
-        rows = rows[::-1]
-    values = [*rows[:, 0], *(number(f"CRPIX{i}", math.nan) for i in axes), *rows[:, 1:].ravel()]
-    return Grid(*map(float, values)) if np.isfinite(values).all() and np.linalg.det(matrix) else None
+    from astropy.wcs import Wcsprm  # slow to import, and Hinode's headers do not need it
+
+    # Only these keywords, renumbered: archives' headers hold much else that wcslib refuses.
+    cards = {"CROTA2": keywords.number("CROTA", math.nan)}
+    for (i, row), (j, column) in product(enumerate(axes, 1), repeat=2):
+        for key in ("CRVAL{}", "CRPIX{}", "CDELT{}", "CROTA{}", "PC{}_{}", "CD{}_{}"):
+            cards[key.format(i, j)] = keywords.number(key.format(row, column), cards.get(key.format(i, j), math.nan))
+    given = {key: value for key, value in cards.items() if math.isfinite(value)}
+    if has_cd := bool({"CD1_1", "CD1_2", "CD2_1", "CD2_2"} & set(given)):
+        given = {key: value for key, value in given.items() if not key.startswith("PC")}
+    if not {"CRPIX1", "CRPIX2", *(() if has_cd else ("CDELT1", "CDELT2"))} <= set(given):
+        return None
+    wcs = Wcsprm("".join(f"{key:8}= {value:.17E}".ljust(80) for key, value in given.items()).encode())
+    try:
+        wcs.ctype, wcs.cunit = (
+            ["HPLN-TAN", "HPLT-TAN"],
+            [unit_name(keywords.text(f"CUNIT{i}").lower() or "arcsec") for i in axes],
+        )
+        rows = 3600 * np.column_stack([wcs.get_cdelt()[:, None] * wcs.get_pc(), wcs.crval])
+    except ValueError:  # not angles, or a matrix that spans no area
+        return None
+    rows = rows[::-1] if keywords.text(f"CTYPE{axes[0]}").upper().startswith("HPLT") else rows
+    return Grid(*map(float, [*rows[:, 2], *wcs.crpix, *rows[:, :2].ravel()])) if np.linalg.det(rows[:, :2]) else None
 
 
 def fits_header(atm: xr.Dataset, name: str) -> fits.Header:

@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security, rpc
-from distributed.utils import silence_logging_cmgr
+from distributed import Client, LocalCluster, Security
 
 from solarflow.errors import SolarflowError
+from solarflow.jobs.dask_internals import CPU_COUNT, rpc, silence_logging_cmgr
 from solarflow.jobs.forkserver import ALLOCATOR, start_method
 
 CONNECT_SECONDS = 10

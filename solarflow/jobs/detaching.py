@@ -21,20 +21,20 @@ from solarflow.jobs.cluster import CONNECT_SECONDS, connect
 from solarflow.jobs.preflight import Requirements
 from solarflow.jobs.runs import JobError, Report, describe
 from solarflow.jobs.watching import status
-from solarflow.jobs.work import Setting, Work
+from solarflow.jobs.work import Venue, Work
 
 # With -P, a file in the scheduler's folder cannot stand in for a module.
 _DRIVER = (sys.executable, "-P", "-m", __name__)
 
 
-def launch(work: Work, setting: Setting) -> Report:
+def launch(work: Work, venue: Venue) -> Report:
     """Start the work, and return once it has passed its checks. What they refuse is raised here."""
     payload = cloudpickle.dumps(work)
-    if setting.scheduler is None:
-        answer = _spawn(payload, None, setting.workers, subprocess.DEVNULL)
+    if venue.scheduler is None:
+        answer = _spawn(payload, None, venue.workers, subprocess.DEVNULL)
     else:
         nearest = next((folder for folder in work.output.parents if folder.exists()), work.output)
-        with connect(setting.scheduler, setting.workers) as client:
+        with connect(venue.scheduler, venue.workers) as client:
             try:
                 problem = client.run_on_scheduler(Requirements(nearest, nearest).problem)
             except (ImportError, AttributeError) as error:
@@ -93,7 +93,7 @@ def _drive() -> None:
             client = None
             if scheduler:
                 client = stack.enter_context(Client(scheduler[0], security=scheduler[1], timeout=CONNECT_SECONDS))
-            say(pickle.loads(payload)(Setting(client, workers, on_start=say)))
+            say(pickle.loads(payload)(Venue(client, workers, on_start=say)))
     except Exception as error:
         say(error if isinstance(error, SolarflowError) else JobError(describe(error)))
         sys.exit(f"solarflow: {describe(error)}")

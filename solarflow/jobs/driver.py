@@ -11,18 +11,19 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 
 from distributed import Client, Future
-from distributed.comm import CommClosedError
 
 from solarflow.errors import SolarflowError
 from solarflow.io.lazy_arrays import files_read
 from solarflow.jobs import fingerprints
-from solarflow.jobs.job import Frame, Job
-from solarflow.jobs.ledger import Ledger
+from solarflow.jobs.dask_internals import CommClosedError
+from solarflow.jobs.graphs import TileGraph, tile_graphs
+from solarflow.jobs.job import Frame
 from solarflow.jobs.preflight import Requirements, UnfitWorkerError
-from solarflow.jobs.runs import HEARTBEAT_SECONDS, JobError, Run, describe
+from solarflow.jobs.runs import HEARTBEAT_SECONDS, JobError, describe
 from solarflow.jobs.tile import Destination, TileTask
-from solarflow.jobs.tiling import Index, TileGraph, Tiling, tile_graphs
-from solarflow.storage.locations import Location
+from solarflow.jobs.tiling import Index, Tiling
+from solarflow.jobs.writer import Writer
+from solarflow.storage.locations import Location, read_json
 
 ATTEMPTS = 3
 #: So many tiles failing in a row are no bad luck, and the rest would fail too.
@@ -64,9 +65,9 @@ class _Tile:
 class Driver:
     """Runs what is missing of a job."""
 
-    def __init__(self, job: Job, ledger: Ledger, run: Run, client: Client) -> None:
-        self.job, self.ledger, self.run, self.client = job, ledger, run, client
-        self.counts = ledger.counts
+    def __init__(self, writer: Writer, client: Client) -> None:
+        self.writer, self.output, self.run, self.client = writer, writer.output, writer.run, client
+        self.job, self.counts = self.output.job, self.output.counts
         self.flying: dict[Future, _Tile] = {}
         self.landed: SimpleQueue[Future] = SimpleQueue()
         self.retries: deque[_Tile] = deque()
@@ -94,14 +95,14 @@ class Driver:
                 with suppress(OSError):
                     self.client.cancel(list(self.flying))
         if not self.run.report.failures:
-            self.counts = self.ledger.counts  # with the flags of mended frames
+            self.counts = self.output.counts  # with the flags of mended frames
         self._report()
 
     def _missing_tiles(self) -> Iterator[tuple[_Tile, TileGraph]]:
         for frame in self.job.frames:
-            if not self.ledger.has_work(frame.name) or not (opened := self._open(frame)):
+            if not self.output.has_work(frame.name) or not (opened := self._open(frame)):
                 continue
-            written = self.ledger.written_tiles(frame.name, opened.tiling)
+            written = self.writer.written_tiles(frame.name, opened.tiling)
             for counts in written.values():
                 self.run.report.resumed += counts["pixels"]
                 self._count(opened, counts)
@@ -118,7 +119,7 @@ class Driver:
             also_read = fingerprints.of_files(others) if others else ""
             stamps |= {also_read: others} if others else {}
             tiling = Tiling.of(dataset).loaded(self.client)
-            formats = self.ledger.open_frame(self.run, frame, tiling, also_read)
+            formats = self.writer.open_frame(frame, tiling, also_read)
         except SolarflowError as error:
             if not self.job.series:
                 raise
@@ -126,7 +127,7 @@ class Driver:
             self._report()
             return None
         requirements = Requirements(self.job.output, self.run.staging, frame.inputs[:1])
-        return _Open(frame, tiling, Destination(self.ledger.store, formats, requirements), stamps)
+        return _Open(frame, tiling, Destination(self.writer.store, formats, requirements), stamps)
 
     def _room(self) -> int:
         if time.monotonic() - self.counted > HEARTBEAT_SECONDS:
@@ -142,9 +143,9 @@ class Driver:
 
     def _submit(self, tile: _Tile, graph: TileGraph) -> None:
         owner, name = tile.owner, tile.owner.frame.name
-        chunks = self.ledger.chunks(name, owner.tiling, tile.index)
+        chunks = self.writer.chunks(name, owner.tiling, tile.index)
         owner.computed.append(tile.index)
-        record, pixels = self.ledger.tile_record(name, tile.index), owner.tiling.pixels_in(tile.index)
+        record, pixels = self.writer.tile_record(name, tile.index), owner.tiling.pixels_in(tile.index)
         future = self.client.submit(
             TileTask(owner.destination, graph.private, graph.keys, chunks, record, pixels),
             pickle.dumps(list(graph.shared)),  # in the open, Dask would put the values in their place
@@ -170,7 +171,7 @@ class Driver:
             try:
                 counts = future.result(timeout=_RESULT_SECONDS)
             except Exception as error:  # the result has left with its worker, but the record is in the store
-                if not (counts := self.ledger.read_tile(tile.owner.frame.name, tile.index)):
+                if not (counts := read_json(self.writer.tile_record(tile.owner.frame.name, tile.index))):
                     self._fail(tile, error)
                     continue
             self.failures_in_a_row = 0
@@ -184,9 +185,9 @@ class Driver:
             return
         name = owner.frame.name
         if all(stamp == fingerprints.of_files(files) for stamp, files in owner.stamps.items()):
-            self.ledger.close_frame(self.run, name, owner.counts)
+            self.writer.close_frame(name, owner.counts)
         else:
-            self.ledger.retract(name, owner.tiling, owner.computed)
+            self.writer.retract(name, owner.tiling, owner.computed)
             self.counts.subtract(owner.counts)
             self.run.report.failures[name] = "A file changed while the job was reading it, so its tiles are discarded."
 
@@ -202,12 +203,12 @@ class Driver:
         else:
             where = f"{tile.owner.frame.name}: {tile.label}" if self.job.series else tile.label
             self.run.report.failures[where] = cause
-            self.ledger.note_failure(self.run, tile.owner.frame.name)
+            self.writer.note_failure(tile.owner.frame.name)
         self.failures_in_a_row += 1
         if self.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
             raise JobError(f"{MAX_FAILURES_IN_A_ROW} tiles failed in a row, the last with {cause} {RESUME}")
 
     def _report(self) -> None:
-        plan, frames = self.ledger.plan, len(self.job.frames if self.ledger.partial else self.ledger.slots)
+        plan, frames = self.output.plan, len(self.job.frames if self.output.partial else self.output.slots)
         self.run.report.flags = {name: count for name, count in self.counts.items() if name != "pixels"}
         self.run.advance(self.counts["pixels"], plan["pixels"] * frames if plan else 0)

@@ -42,14 +42,15 @@ def of_layout(tiling: Tiling) -> Fingerprint:
     return {"variables and sizes": digest(variables), "chunks": digest(list(tiling.chunks.values()))}
 
 
+def of_attributes(tiling: Tiling) -> Fingerprint:
+    """Each by itself."""
+    return {str(name): digest(value) for name, value in tiling.dataset.attrs.items()}
+
+
 def of_dataset(tiling: Tiling) -> Fingerprint:
     """The layout, with the attributes, which hold the settings and the model, and the calibration."""
-    dataset = tiling.dataset
-    return {
-        **{str(name): digest(value) for name, value in dataset.attrs.items()},
-        **{str(name): digest(v.values) for name, v in dataset.coords.items() if name not in tiling.names},
-        **of_layout(tiling),
-    }
+    coords = {str(name): digest(v.values) for name, v in tiling.dataset.coords.items() if name not in tiling.names}
+    return of_attributes(tiling) | coords | of_layout(tiling)
 
 
 def of_graph(tiling: Tiling) -> str:

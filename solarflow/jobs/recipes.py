@@ -14,6 +14,7 @@ import xarray as xr
 from solarflow import __version__
 from solarflow.dataset.layout import instrument_of
 from solarflow.errors import SolarflowError
+from solarflow.io.sources import find_inputs
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.job import Frame, Job
@@ -23,11 +24,12 @@ from solarflow.jobs.work import ScansWork, StoreWork
 from solarflow.nn.cache import pinned
 from solarflow.nn.model import Model, load_model
 from solarflow.operations.invert import invert
-from solarflow.operations.open_stokes import find_frames, find_inputs, open_stokes
-from solarflow.reading.description import Setup
-from solarflow.reading.description_files import read_setup
-from solarflow.storage.locations import METADATA, Location, Place, read_json
+from solarflow.operations.open_stokes import find_frames, open_stokes
+from solarflow.reading.description import Description
+from solarflow.reading.description_files import read_description
+from solarflow.storage.locations import Location, Place
 from solarflow.storage.stores import check_apart
+from solarflow.storage.zarr_format import attributes_of, is_store
 
 MAX_FRAMES = 100_000
 _LABELLED = xr.DataArray | xr.Dataset
@@ -35,26 +37,30 @@ _LABELLED = xr.DataArray | xr.Dataset
 
 @dataclass(frozen=True)
 class Recipe:
-    """``operation(open_stokes(inputs, setup), **keywords)``; `settings` are digests of the setup and keywords."""
+    """``operation(open_stokes(inputs, description), **keywords)``. `settings` are digests of those two."""
 
     operation: Callable[..., xr.Dataset]
     keywords: Mapping[str, Any] = field(default_factory=dict)
     settings: Fingerprint = field(default_factory=dict)
-    setup: Setup | None = None
+    description: Description | None = None
 
     def described(self, instrument: Any) -> "Recipe":
         """With an instrument, its name or its TOML description, which is read now."""
         if instrument is None:
             return self
-        setup = read_setup(instrument)
-        return replace(self, setup=setup, settings={**self.settings, "instrument": fingerprints.of_setting(setup)})
+        description = read_description(instrument)
+        return replace(
+            self,
+            description=description,
+            settings={**self.settings, "instrument": fingerprints.of_setting(description)},
+        )
 
     def build(self, inputs: Sequence[Location], output: Location, afresh: bool) -> xr.Dataset:
-        """The lazy result. Unless `afresh`, it keeps to the network that the output was begun with."""
-        root = read_json(output / METADATA)
-        begun_with = root.get("attributes", {}).get("model_hash") if isinstance(root, dict) else None
-        with pinned(None if afresh else begun_with):
-            return self.operation(retile(open_stokes(inputs, self.setup)), **self.keywords)
+        """The lazy result. Unless `afresh`, it keeps to the network and the tiles that the output was begun with."""
+        with pinned(None if afresh else attributes_of(output).get("model_hash")):
+            return self.operation(
+                retile(open_stokes(inputs, self.description), None if afresh else output), **self.keywords
+            )
 
 
 CONVERSION = Recipe(xr.Dataset.copy)
@@ -122,7 +128,7 @@ def of_scans(recipe: Recipe, sources: Sequence[Location], folder: Location, over
     """Work that gives each source a store of its own name in `folder`."""
     names = [f"{source.name.removesuffix('.zarr')}.zarr" for source in sources]
     _check_names(names, "scans would be written to a store")
-    if folder.is_file() or (folder / METADATA).exists():
+    if folder.is_file() or is_store(folder):
         raise SolarflowError(f"With --each the output is a folder for many stores, and {folder} is not.")
     scans = {}
     for name, source in zip(names, sources, strict=True):

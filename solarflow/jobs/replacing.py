@@ -5,29 +5,30 @@ The exchange is journalled. If it is cut short the store is marked unfinished, a
 
 from solarflow.errors import OutputExistsError
 from solarflow.jobs import fingerprints
-from solarflow.jobs.ledger import Ledger
-from solarflow.jobs.records import draft_of, encoded, marked
+from solarflow.jobs.output import Output
+from solarflow.jobs.records import draft_of
 from solarflow.jobs.runs import Run
-from solarflow.storage.locations import JOB_FOLDER, METADATA, PLAN, Location, children, read_json, remove, transfer
+from solarflow.storage.locations import JOB_FOLDER, PLAN, Location, children, encoded, read_json, remove, transfer
+from solarflow.storage.zarr_format import METADATA, Root
 
 _PURPOSE, _JOURNAL = "purpose.json", "journal.json"
 
 
-def open_draft(run: Run, old: Ledger) -> Ledger:
-    """The ledger of the replacement, with what earlier runs of the same command wrote of it."""
+def open_draft(run: Run, old: Output) -> Output:
+    """The replacement, with what earlier runs of the same command wrote of it."""
     job, place = old.job, draft_of(old.store)
     purpose = fingerprints.digest([job.settings, job.series, [frame.name for frame in job.frames], old.kept])
     try:
         if read_json(place / _PURPOSE) == purpose:
-            return Ledger(job, old)
+            return Output(job, old)
     except OutputExistsError:  # an input has changed since
         pass
     discard_draft(old.store)
     if old.kept:  # the new frames must fit beside those
-        root = marked(read_json(old.store / METADATA))
-        run.write({place / METADATA: encoded(root), place / JOB_FOLDER / PLAN: encoded(old.plan)})
+        assert old.root
+        run.write({**old.root.marked().file(place), place / JOB_FOLDER / PLAN: encoded(old.plan)})
     run.write({place / _PURPOSE: encoded(purpose)})
-    return Ledger(job, old)
+    return Output(job, old)
 
 
 def discard_draft(store: Location) -> None:
@@ -37,14 +38,15 @@ def discard_draft(store: Location) -> None:
         remove(path)
 
 
-def commit(run: Run, old: Ledger) -> None:
+def commit(run: Run, old: Output) -> None:
     """Put the whole draft in the place of the old result, or of those of its frames that it has."""
     place, stale = draft_of(old.store), []
     if not old.kept:
         stale = [*(array.name for array in old.replaceable()), f"{JOB_FOLDER}/frames", f"{JOB_FOLDER}/tiles"]
-        root = read_json(place / METADATA)
-        root["attributes"] = old.added_attributes() | root["attributes"]
-        run.write({place / METADATA: encoded(root)})
+        root = Root.read(place)
+        assert root
+        root.attributes.update(old.added_attributes() | root.attributes)
+        run.write(root.file(place))
     run.write({place / _JOURNAL: encoded(stale)})
     settle(run, old.store)
 

@@ -28,6 +28,10 @@ LEASE_SECONDS = 20.0
 OnProgress = Callable[[int, int], None]
 
 
+def unwatched(done: int, total: int) -> None:
+    """Progress that nobody hears of."""
+
+
 class JobError(SolarflowError):
     """A job that did not finish. What it did is kept, and the same command resumes it."""
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Container, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,6 +11,7 @@ from solarflow.errors import SolarflowError
 from solarflow.jobs import fingerprints
 from solarflow.jobs.fingerprints import Fingerprint
 from solarflow.jobs.tiling import Tiling
+from solarflow.storage.zarr_format import Chunk
 from solarflow.variables import FRAME_ATTRIBUTES, FRAME_NAME
 
 TIME = "time"
@@ -62,12 +62,6 @@ def layout(tiling: Tiling) -> Fingerprint:
     return {**fingerprints.of_layout(tiling), **labels, **shared}
 
 
-def check_layout(name: str, found: Fingerprint, expected: Fingerprint) -> None:
-    """Refuse a frame that does not stack on the others."""
-    if differing := fingerprints.differences(found, expected):
-        raise SolarflowError(f"{name} differs from the series in: {differing}. Use --each for unlike scans.")
-
-
 def places(earlier: Sequence[str], filled: Container[str], listed: Sequence[str]) -> dict[str, int]:
     """Each frame's place along `TIME`: the `earlier` ones keep theirs, and the others of those `listed` follow.
 
@@ -86,33 +80,11 @@ def places(earlier: Sequence[str], filled: Container[str], listed: Sequence[str]
     return {name: slot for slot, name in enumerate(dict.fromkeys([*names, *listed]))}
 
 
-def attribute_digests(tiling: Tiling) -> Fingerprint:
-    """For `common_attributes`."""
-    return {str(name): fingerprints.digest(value) for name, value in tiling.dataset.attrs.items()}
-
-
-def common_attributes(attrs: dict[str, Any], frames: Sequence[Fingerprint]) -> dict[str, Any]:
-    """Those that are true of every frame: one frame's date or pointing must not pass for all."""
-    return {name: value for name, value in attrs.items() if len({frame.get(name) for frame in frames}) == 1}
-
-
-def at_slot(chunks: dict[str, bytes], slot: int, frame: xr.Dataset) -> dict[str, bytes]:
+def at_slot(chunks: dict[Chunk, bytes], slot: int, frame: xr.Dataset) -> dict[Chunk, bytes]:
     """The chunks of a series of one, moved to their place along `TIME`."""
-    moved = {}
-    for key, data in chunks.items():
-        name, _, *index = key.split("/")
-        if TIME in frame.variables[name].dims:
-            moved["/".join([name, "c", str(slot), *index[1:]])] = data
-    return moved
-
-
-def lengthen(root: dict[str, Any], frames: int) -> dict[str, Any]:
-    """Change a store's consolidated metadata to hold this many frames, and return the arrays' own."""
-    arrays = root["consolidated_metadata"]["metadata"]
-    along = {name: array for name, array in arrays.items() if array.get("dimension_names", [])[:1] == [TIME]}
-    for array in along.values():
-        array["shape"][0] = frames
-    return along
+    return {
+        Chunk(name, (slot, *at[1:])): data for (name, at), data in chunks.items() if TIME in frame.variables[name].dims
+    }
 
 
 def _start(dataset: xr.Dataset) -> np.datetime64:

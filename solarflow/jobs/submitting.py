@@ -14,16 +14,12 @@ from solarflow.jobs import recipes
 from solarflow.jobs.cluster import check_workers
 from solarflow.jobs.detaching import launch
 from solarflow.jobs.recipes import Recipe
-from solarflow.jobs.runs import OnProgress, Report
-from solarflow.jobs.work import FunctionWork, Setting, Work
+from solarflow.jobs.runs import OnProgress, Report, unwatched
+from solarflow.jobs.work import FunctionWork, Venue, Work
 from solarflow.storage.locations import Place, locate
 from solarflow.storage.stores import paths_within
 
 Scheduler = str | Client | None
-
-
-def _unwatched(done: int, total: int) -> None:
-    pass
 
 
 def write(
@@ -34,7 +30,7 @@ def write(
     scheduler: Scheduler = None,
     workers: int | None = None,
     detach: bool = False,
-    on_progress: OnProgress = _unwatched,
+    on_progress: OnProgress = unwatched,
 ) -> Report:
     """Compute a lazy Dataset into a Zarr store, tile by tile. The same call resumes it.
 
@@ -90,7 +86,7 @@ def invert(
     scheduler: Scheduler = None,
     workers: int | None = None,
     detach: bool = False,
-    on_progress: OnProgress = _unwatched,
+    on_progress: OnProgress = unwatched,
     **settings: Any,
 ) -> Report:
     """Invert files or a store into a store of maps, as ``solarflow invert`` does.
@@ -124,7 +120,7 @@ def convert(
     scheduler: Scheduler = None,
     workers: int | None = None,
     detach: bool = False,
-    on_progress: OnProgress = _unwatched,
+    on_progress: OnProgress = unwatched,
 ) -> Report:
     """Write an observation, with its calibration, as a store of profiles. The parameters are those of `invert`."""
     work = plan(recipes.CONVERSION.described(instrument), source, output, False, each, overwrite)
@@ -139,7 +135,7 @@ def run(
     scheduler: Scheduler = None,
     workers: int | None = None,
     detach: bool = False,
-    on_progress: OnProgress = _unwatched,
+    on_progress: OnProgress = unwatched,
 ) -> Report:
     """Run any function, such as a training, as a job that can be detached, watched and cancelled.
 
@@ -177,5 +173,5 @@ def start(work: Work, scheduler: Scheduler, workers: int | None, detach: bool, o
     if scheduler is None and workers is None:
         with suppress(ValueError):
             scheduler = default_client()
-    setting = Setting(scheduler, workers, on_progress)
-    return launch(work, setting) if detach else work(setting)
+    venue = Venue(scheduler, workers, on_progress)
+    return launch(work, venue) if detach else work(venue)

@@ -5,14 +5,13 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
-import dask.core
 import numpy as np
-from dask.typing import Key
 from distributed import secede
 
+from solarflow.jobs.dask_internals import Key, run_graph
 from solarflow.jobs.preflight import Requirements
-from solarflow.storage.chunks import ChunkFormat, chunk_key
 from solarflow.storage.locations import Location, publish
+from solarflow.storage.zarr_format import ArrayFormat, Chunk
 from solarflow.variables import Status
 
 
@@ -21,7 +20,7 @@ class Destination:
     """Where the tiles of a frame go."""
 
     store: Location
-    formats: tuple[ChunkFormat, ...]
+    formats: tuple[ArrayFormat, ...]
     requirements: Requirements
 
 
@@ -32,7 +31,7 @@ class TileTask:
     destination: Destination
     graph: bytes
     keys: list[Key]
-    chunks: list[tuple[int, ...]]
+    chunks: list[Chunk]
     record: Location
     pixels: int
 
@@ -49,12 +48,12 @@ class TileTask:
         destination = self.destination
         # A block that the tiles have in common, as of a broadcast array, is among the known.
         wanted = [key for key in self.keys if key not in known]
-        known |= zip(wanted, dask.core.get(pickle.loads(self.graph), wanted, dict(known)), strict=True)
+        known |= zip(wanted, run_graph(pickle.loads(self.graph), wanted, dict(known)), strict=True)
         blocks = [known[key] for key in self.keys]
         counts, files = {"pixels": self.pixels}, {}
-        for form, index, block in zip(destination.formats, self.chunks, blocks, strict=True):
-            files[destination.store / chunk_key(form.name, index)] = form.encode(block)
-            if form.name == "status":
+        for form, chunk, block in zip(destination.formats, self.chunks, blocks, strict=True):
+            files[destination.store / chunk.key] = form.encode(block)
+            if chunk.array == "status":
                 counts |= _count_flags(block)
         return files, counts
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.jobs.runs import HEARTBEAT_SECONDS, Heartbeat, OnProgress, Report
+from solarflow.jobs.runs import HEARTBEAT_SECONDS, Heartbeat, OnProgress, Report, unwatched
 from solarflow.storage.locations import JOB_FOLDER, Location, Place, create, locate
 
 
@@ -14,7 +14,7 @@ def status(output: Place) -> Report:
     return _report(_find(locate(output))[1])
 
 
-def wait(output: Place, timeout: float | None = None, on_progress: OnProgress = lambda done, total: None) -> Report:
+def wait(output: Place, timeout: float | None = None, on_progress: OnProgress = unwatched) -> Report:
     """The `status` once the job has stopped, for whatever reason. Raises TimeoutError after `timeout` seconds."""
     started = time.monotonic()
     while (report := status(output)).state == "running":

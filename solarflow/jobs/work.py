@@ -14,10 +14,11 @@ from solarflow.jobs import replacing
 from solarflow.jobs.cluster import MAX_WORKERS, connect
 from solarflow.jobs.driver import RESUME, Driver
 from solarflow.jobs.job import Job
-from solarflow.jobs.ledger import Ledger
+from solarflow.jobs.output import Output
 from solarflow.jobs.preflight import Requirements, UnfitWorkerError
-from solarflow.jobs.runs import Heartbeat, JobError, OnProgress, Report, Run, check_free, claim, describe
+from solarflow.jobs.runs import Heartbeat, JobError, OnProgress, Report, Run, check_free, claim, describe, unwatched
 from solarflow.jobs.watching import sidecar
+from solarflow.jobs.writer import Writer
 from solarflow.storage.locations import JOB_FOLDER, Location
 
 #: Enough for one scan's tiles to fill the gap while another is opened or finishes.
@@ -25,12 +26,12 @@ _SCANS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Setting:
+class Venue:
     """Where work runs, and who hears of it."""
 
     scheduler: str | Client | None = None
     workers: int | None = None
-    on_progress: OnProgress = lambda done, total: None
+    on_progress: OnProgress = unwatched
     on_start: Callable[[], None] = lambda: None  # called, at least once, when all checks have passed
 
 
@@ -40,7 +41,7 @@ class Work(Protocol):
     @property
     def output(self) -> Location: ...
 
-    def __call__(self, setting: Setting) -> Report: ...
+    def __call__(self, venue: Venue) -> Report: ...
 
 
 @dataclass(frozen=True)
@@ -54,42 +55,43 @@ class StoreWork:
     def output(self) -> Location:
         return self.job.output
 
-    def __call__(self, setting: Setting) -> Report:
+    def __call__(self, venue: Venue) -> Report:
         job, folder = self.job, self.output / JOB_FOLDER
         check_free(folder, self.output)
         damaged: set[str] = set()
-        if not replacing.is_pending(self.output) and (ledger := Ledger(job)).finished and not ledger.replaces:
-            ledger.look_for_damage()
-            if not any(ledger.has_work(frame.name) for frame in job.frames):
-                return self._nothing_to_do(ledger, setting)
-            damaged = ledger.damaged
-        with _started(folder, self.output, "pixels", job.frames[-1].inputs[:1], setting, self.tiles) as (run, client):
+        if not replacing.is_pending(self.output) and (found := Output(job)).finished and not found.replaces:
+            found.look_for_damage()
+            if not any(found.has_work(frame.name) for frame in job.frames):
+                return self._nothing_to_do(found, venue)
+            damaged = found.damaged
+        with _started(folder, self.output, "pixels", job.frames[-1].inputs[:1], venue, self.tiles) as (run, client):
             replacing.settle(run, self.output)
-            ledger = Ledger(job)  # again, as another run may have come between
+            found = Output(job)  # again, as another run may have come between
             run.begin()
-            if ledger.replaces:
-                self._fill(replacing.open_draft(run, ledger), run, client, setting)
+            if found.replaces:
+                self._fill(replacing.open_draft(run, found), run, client, venue)
                 self._require_success(run, "The earlier result is untouched")
-                replacing.commit(run, Ledger(job))  # the user may have added to it meanwhile
-                ledger = Ledger(replace(job, overwrite=False))
+                replacing.commit(run, Output(job))  # the user may have added to it meanwhile
+                found = Output(replace(job, overwrite=False))
             else:
                 replacing.discard_draft(self.output)
-                ledger.damaged = damaged  # to find it takes a reading of the whole store
-                self._fill(ledger, run, client, setting)
-            unfinished = [name for name in ledger.records if ledger.has_work(name)]
+                found.damaged = damaged  # to find it takes a reading of the whole store
+                self._fill(found, run, client, venue)
+            unfinished = [name for name in found.records if found.has_work(name)]
             # Frames that were refused leave a series that was finished as it was.
-            if not unfinished and (ledger.finished or not run.report.failures):
-                ledger.finish(run)
+            if not unfinished and (found.finished or not run.report.failures):
+                Writer(found, run).finish()
             self._require_success(run, "The rest is written")
             if unfinished:
                 raise JobError(f"The frame {unfinished[0]} was begun earlier and is unfinished. Give it again.")
         return run.report
 
-    def _fill(self, ledger: Ledger, run: Run, client: Client, setting: Setting) -> None:
-        ledger.reopen(run)
-        if not ledger.damaged:
-            ledger.look_for_damage()
-        Driver(self.job, ledger, run, client).drive(setting.on_start)
+    def _fill(self, found: Output, run: Run, client: Client, venue: Venue) -> None:
+        writer = Writer(found, run)
+        writer.reopen()
+        if not found.damaged:
+            found.look_for_damage()
+        Driver(writer, client).drive(venue.on_start)
 
     def _require_success(self, run: Run, otherwise: str) -> None:
         if failures := run.report.failures:
@@ -99,12 +101,12 @@ class StoreWork:
                 f"{otherwise}, and 'solarflow status' lists the failures. {RESUME}"
             )
 
-    def _nothing_to_do(self, ledger: Ledger, setting: Setting) -> Report:
-        counts = ledger.counts
+    def _nothing_to_do(self, found: Output, venue: Venue) -> Report:
+        counts = found.counts
         pixels = counts.pop("pixels")
         report = Report("finished", done=pixels, total=pixels, resumed=pixels, flags=dict(counts))
-        if (last := Heartbeat.latest(ledger.folder)) and last.report.state != "finished":  # killed at the very end
-            with claim(ledger.folder, self.output, "pixels", setting.on_progress) as run:
+        if (last := Heartbeat.latest(found.folder)) and last.report.state != "finished":  # killed at the very end
+            with claim(found.folder, self.output, "pixels", venue.on_progress) as run:
                 run.begin()
                 run.report = replace(report, state="running")
         return report
@@ -117,11 +119,11 @@ class ScansWork:
     output: Location
     scans: dict[str, Callable[[], StoreWork]]
 
-    def __call__(self, setting: Setting) -> Report:
-        with _started(sidecar(self.output), self.output, "scans", (), setting) as (run, client):
+    def __call__(self, venue: Venue) -> Report:
+        with _started(sidecar(self.output), self.output, "scans", (), venue) as (run, client):
             run.begin()
             run.advance(0, len(self.scans))
-            setting.on_start()
+            venue.on_start()
             with ThreadPoolExecutor(_SCANS_AT_ONCE) as pool:
                 finished: list[str] = []
                 futures = [pool.submit(self._scan, name, run, client, finished) for name in self.scans]
@@ -142,7 +144,7 @@ class ScansWork:
             run.advance(len(finished), len(self.scans))
 
         try:
-            report = self.scans[name]()(Setting(client, None, heed))
+            report = self.scans[name]()(Venue(client, None, heed))
             run.report.resumed += report.resumed == report.total
             finished.append(name)
         except UnfitWorkerError:
@@ -161,8 +163,8 @@ class FunctionWork:
     function: Callable[[OnProgress], Any]
     unit: str
 
-    def __call__(self, setting: Setting) -> Report:
-        with _started(sidecar(self.output), self.output, self.unit, (), setting) as (run, client), client.as_current():
+    def __call__(self, venue: Venue) -> Report:
+        with _started(sidecar(self.output), self.output, self.unit, (), venue) as (run, client), client.as_current():
 
             def progress(done: int, total: int) -> None:
                 if not run.report.total:  # what the first call reports may have come from a checkpoint
@@ -170,7 +172,7 @@ class FunctionWork:
                 run.advance(done, total)
 
             run.begin()
-            setting.on_start()
+            venue.on_start()
             self.function(progress)
         return run.report
 
@@ -181,15 +183,15 @@ def _started(
     output: Location,
     unit: str,
     inputs: tuple[Location, ...],
-    setting: Setting,
+    venue: Venue,
     useful: int = MAX_WORKERS,
 ) -> Iterator[tuple[Run, Client]]:
     """Claim the output, reach the cluster, and check its workers. If that fails, nothing is left behind."""
     existed = output.exists()
     try:
         with (
-            claim(folder, output, unit, setting.on_progress) as run,
-            connect(setting.scheduler, setting.workers, useful) as client,
+            claim(folder, output, unit, venue.on_progress) as run,
+            connect(venue.scheduler, venue.workers, useful) as client,
         ):
             Requirements(output, run.staging, inputs).check(client)
             yield run, client

@@ -111,6 +111,8 @@ def _counted_pairs(
             if "field_strength" in reference and "inclination" in reference:
                 transverse = reference["field_strength"] * np.sin(np.radians(reference["inclination"]))
                 among = among & (transverse > _LEAST_TRANSVERSE)
+        if isinstance(among, xr.DataArray):  # as where the field varies with height, and the azimuth does not
+            among = among.any([dim for dim in among.dims if dim not in difference.dims])
         columns = {
             "reference": expected.where(np.isfinite(difference) & among),
             "difference": difference,

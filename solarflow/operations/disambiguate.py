@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.ambiguity.minimum_energy import resolve
-from solarflow.ambiguity.surface import Patch
+from solarflow.ambiguity.patch import Patch
 from solarflow.dataset import layout
 from solarflow.dataset.maps import Maps
 from solarflow.dataset.placement import Geometry, knows_azimuth, require_grid

@@ -100,7 +100,7 @@ def invert(
 
     Examples
     --------
-    >>> import solarflow as sf
+    >>> import numpy as np, solarflow as sf
     >>> instrument = sf.Instrument(6302.4932 + np.linspace(-0.4, 0.4, 41), ["6302"])
     >>> truth = dict(field_strength=1500, inclination=60, azimuth=30, los_velocity=1, doppler_width=30,
     ...              opacity_ratio=10, damping=0.2, source_function=0.2, source_gradient=0.8)

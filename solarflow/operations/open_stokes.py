@@ -14,18 +14,19 @@ from solarflow.instruments.hmi import stokes as hmi
 from solarflow.instruments.phi import stokes as phi
 from solarflow.io.containers import FITS_MAGIC, is_ours, open_labelled
 from solarflow.io.fits_files import read_image
-from solarflow.io.sources import AnyPath, Source, leading_bytes, only_file
-from solarflow.io.sources import find_inputs as find_inputs
+from solarflow.io.sources import AnyPath, Source, find_inputs, leading_bytes, only_file
 from solarflow.physics.instrument import Instrument
-from solarflow.reading.description import Setup
-from solarflow.reading.description_files import read_setup
+from solarflow.reading.description import Description
+from solarflow.reading.description_files import read_description
 from solarflow.reading.scan import Scan, observation_of
-from solarflow.storage.stores import is_store
+from solarflow.storage.zarr_format import is_store
 
 _FITS_READERS = (hinode, hmi, phi, solarnet, gris)
 
 
-def open_stokes(source: Source | Iterable[Source], instrument: Source | Instrument | Setup | None = None) -> xr.Dataset:
+def open_stokes(
+    source: Source | Iterable[Source], instrument: Source | Instrument | Description | None = None
+) -> xr.Dataset:
     """Open an observation lazily. Its format is recognised by its content.
 
     Parameters
@@ -45,14 +46,14 @@ def open_stokes(source: Source | Iterable[Source], instrument: Source | Instrume
         coordinates ``noise``, ``quiet_profile`` and ``line_center`` are measured on a fixed
         sample of the whole scan, so a cut-out inverts as it does in the full map.
     """
-    paths, setup = find_inputs(source), read_setup(instrument)
+    paths, description = find_inputs(source), read_description(instrument)
     if not is_ours(paths[0]):
-        return observation_of(_read(paths, setup), setup)
+        return observation_of(_read(paths, description), description)
     path = only_file(paths, "A store")
     written = open_labelled(path)
     if written.attrs.get("solarflow_kind") != layout.OBSERVATION or "profiles" not in written:
         raise MapsNotProfilesError(f"{path} holds inversion results, not Stokes profiles. They open with open_maps.")
-    return written if instrument is None else _described_again(written, setup, path)
+    return written if instrument is None else _described_again(written, description, path)
 
 
 def find_frames(source: Source) -> list[list[AnyPath]]:
@@ -65,29 +66,29 @@ def find_frames(source: Source) -> list[list[AnyPath]]:
     return [paths]
 
 
-def _read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def _read(paths: Sequence[AnyPath], description: Description) -> Scan:
     signature = b"" if is_store(paths[0]) else leading_bytes(paths[0])
     if signature.startswith(b"#ASDF"):
-        return visp.read(paths, setup)
+        return visp.read(paths, description)
     if signature.startswith(FITS_MAGIC):
         _, keywords = read_image(paths[0])
         for reader in _FITS_READERS:
             # A user's own cube often keeps the header of the files that it was made from.
-            own_cube = setup.axes is not None and len(paths) == 1 and reader is not phi
+            own_cube = description.axes is not None and len(paths) == 1 and reader is not phi
             if reader.recognises(keywords) and not own_cube:
-                return reader.read(paths, setup)
-    return generic.read(paths, setup)
+                return reader.read(paths, description)
+    return generic.read(paths, description)
 
 
-def _described_again(obs: xr.Dataset, setup: Setup, path: AnyPath) -> xr.Dataset:
+def _described_again(obs: xr.Dataset, description: Description, path: AnyPath) -> xr.Dataset:
     """A calibrated observation with another response, mask, lines or direction of +Q. Its wavelengths stay."""
-    if setup.shift or setup.velocity_reference or setup.center or setup.pixel_size:
+    if description.shift or description.velocity_reference or description.center or description.pixel_size:
         raise SolarflowError(f"{path} is calibrated and placed already. Apply that description to its original files.")
     recorded = layout.instrument_of(obs.attrs)
-    instrument, samples = setup.on_grid(recorded.wavelength, path, False, **read_setup(recorded).settings)
+    instrument, samples = description.on_grid(recorded.wavelength, path, False, **read_description(recorded).settings)
     if abs(instrument.wavelength / recorded.wavelength[samples] - 1).max() > 2e-7:
         raise SolarflowError(f"{path} is calibrated on other wavelengths than the description gives.")
     instrument = replace(instrument, wavelength=recorded.wavelength[samples]).masking(recorded.mask[samples])
-    direction = setup.positive_q or obs.attrs.get("positive_q", "unknown")
+    direction = description.positive_q or obs.attrs.get("positive_q", "unknown")
     kept = obs.isel(wavelength=obs["wavelength"].isin(instrument.wavelength).values)
     return kept.assign_attrs(layout.identity(layout.OBSERVATION, instrument), positive_q=direction)

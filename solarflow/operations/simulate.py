@@ -11,8 +11,11 @@ from solarflow.atmospheres.milne_eddington.parameters import FIELD, FILLING, N_P
 from solarflow.atmospheres.milne_eddington.sunspot import FIELD_OF_VIEW, sunspot_atmosphere
 from solarflow.dataset import layout
 from solarflow.dataset.calibration import read_calibration
+from solarflow.dataset.tiling import tile_sizes
 from solarflow.errors import SolarflowError
-from solarflow.io.pointing import Frame, Grid, Observer, frame_metadata
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
+from solarflow.io.pointing import pointing_entries
 from solarflow.physics.flaws import add_noise
 from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES, Instrument
 from solarflow.physics.synthesis import synthesize_profiles
@@ -45,7 +48,8 @@ def simulate_sunspot(
     model = forward_model(instrument, synthesize_profiles(forward_model(instrument), granules)[:, 0].mean(axis=0))
 
     samples = len(instrument.wavelength)
-    tile = layout.tile_shape((size, size), samples)
+    # In whole columns, as a slit takes them. Each tile has a seed, so other tiles would give other noise.
+    tile = tuple(tile_sizes({"y": size, "x": size}, 4 * samples, {"y": size}).values())
     # Made again on a worker, which is quicker than sending it there.
     lazy = da.from_delayed(
         dask.delayed(sunspot_atmosphere, pure=True)(size, seed, instrument.stretch), atmosphere.shape, np.float32
@@ -59,8 +63,8 @@ def simulate_sunspot(
         meta=np.empty((0,) * 4, np.float32),
     )
     scale, middle = FIELD_OF_VIEW / size, (size + 1) / 2
-    coords, sizes = frame_metadata(
-        [Frame(_DATE, Grid(0, 0, middle, middle, scale, 0, 0, scale), Observer.earth(_DATE))]
+    coords, sizes = pointing_entries(
+        [Pointing(_DATE, Grid(0, 0, middle, middle, scale, 0, 0, scale), Observer.earth(_DATE))]
     )
     coords |= {axis: (axis, np.arange(size)) for axis in ("y", "x")}
     attrs = {"source": f"simulated sunspot, seed {seed}, noise {noise:g}", "positive_q": "+x", **sizes}

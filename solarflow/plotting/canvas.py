@@ -17,6 +17,7 @@ from solarflow.dataset.maps import Flags, Maps
 from solarflow.dataset.placement import Geometry, spacing
 from solarflow.dataset.sampling import thinning
 from solarflow.errors import SolarflowError
+from solarflow.geometry.grid import Grid
 from solarflow.io import pointing
 from solarflow.plotting.styles import MASKED, label_of, limits_of, literal, style_of
 from solarflow.variables import Status
@@ -124,7 +125,7 @@ def _placement(frame: xr.Dataset) -> tuple[Affine2D, tuple[str, str]]:
         units = ["arcsec" if geometry.has_scale(dim) else frame[dim].attrs.get("units", "pixels") for dim in "xy"]
         placed = Affine2D().translate(*np.divide(first, steps)).scale(*sizes)
         return placed, (literal(f"x ({units[0]})"), literal(f"y ({units[1]})"))
-    grid = pointing.Grid(*map(float, pointing.grid_of(frame)))
+    grid = Grid(*map(float, pointing.grid_of(frame)))
     placed = Affine2D().scale(*steps).translate(first[0] + 1 - grid.crpix1, first[1] + 1 - grid.crpix2)
     on_sky = Affine2D.from_values(grid.cd1_1, grid.cd2_1, grid.cd1_2, grid.cd2_2, grid.crval1, grid.crval2)
     placed = Affine2D(on_sky.get_matrix() @ placed.get_matrix())

@@ -25,20 +25,12 @@ class CavityPlane(NamedTuple):
         return np.float32(self.velocity_per_unit) * self.image[*self.place, *moved]
 
 
-def with_cavity(
-    offset: xr.DataArray | None,
-    planes: Sequence[Sequence[CavityPlane]],
-    shape: tuple[int, int, int],
-    tile: tuple[int, int, int],
-) -> xr.DataArray | None:
-    """A scan's velocity offset, plus the sum of each frame's planes."""
-    if not any(planes):
-        return offset
-    name = "cavity-" + fingerprint(
-        dict.fromkeys(plane.image.path for one in planes for plane in one), repr(planes), tile
-    )
-    cavity = xr.DataArray(lazy_array(_Redshifts(planes), shape, tile, name), dims=("time", "y", "x"))
-    return cavity if offset is None else cavity + offset.astype(np.float32)
+def cavity_redshift(
+    planes: Sequence[Sequence[CavityPlane]], shape: tuple[int, ...], tile: tuple[int, ...]
+) -> xr.DataArray:
+    """(time, y, x): the sum of each frame's planes."""
+    name = fingerprint(dict.fromkeys(plane.image.path for one in planes for plane in one), repr(planes), tile)
+    return xr.DataArray(lazy_array(_Redshifts(planes), shape, tile, f"cavity-{name}"), dims=("time", "y", "x"))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from solarflow.errors import SolarflowError
-from solarflow.io.pointing import Frame, Grid, Observer
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
 from solarflow.physics.instrument import IN_VIEW, Instrument
 from solarflow.physics.lines import TELLURIC_RANGES, Line
 from solarflow.variables import REFERENCE_WAVELENGTH, SPEED_OF_LIGHT
@@ -29,7 +30,7 @@ _RESPONSE = {"psf", "psf_fwhm"}
 
 
 @dataclass(frozen=True)
-class Setup:
+class Description:
     """The keys of a description, in Å and in air. What it does not say is None."""
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # of `Instrument`; they override the files
@@ -77,7 +78,7 @@ class Setup:
             raise SolarflowError(f"{source}: {error}{shifted}") from error
         return instrument, samples
 
-    def placed(self, frame: Frame, rows: int, columns: np.ndarray, series: bool) -> Frame:
+    def placed(self, frame: Pointing, rows: int, columns: np.ndarray, series: bool) -> Pointing:
         """The frame with the pointing that the description gives: north is up, and the Earth observes."""
         if self.date is not None and frame.time is None:
             observer = frame.observer or Observer.earth(self.date)

@@ -3,8 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
@@ -12,16 +11,17 @@ from typing import Any
 import numpy as np
 from astropy.units import Quantity
 
-from solarflow.errors import SolarflowError, whole_number
+from solarflow.errors import SolarflowError, naming, whole_number
 from solarflow.io.pointing import Q_DIRECTIONS
 from solarflow.io.sources import AnyPath, Source, find_inputs, reading, stamp
 from solarflow.physics.instrument import MAX_SAMPLES, Instrument, named_settings
 from solarflow.physics.lines import Line
 from solarflow.physics.units import to_air, to_array, to_number, wavelength_unit
-from solarflow.reading.description import AXES, Setup
+from solarflow.reading.description import AXES, Description
 from solarflow.reading.wavelength_files import read_response, read_wavelengths
 
 _MAX_BYTES = 2**24
+_MISTAKES = (ValueError, TypeError, OverflowError, OSError)
 _KEYS = (
     *("name", "base", "unit", "medium", "wavelength", "wavelength_shift", "lines", "psf_fwhm", "psf", "mask"),
     *("telluric", "stokes", "fixed", "drift", "axes", "variable", "positive_q", "velocity_reference"),
@@ -43,33 +43,24 @@ def load_instrument(source: Source | Instrument) -> Instrument:
     """
     if isinstance(source, Instrument):
         return source
-    return read_setup(source).on_grid(None, source)[0]
+    return read_description(source).on_grid(None, source)[0]
 
 
-def read_setup(source: Source | Instrument | Setup | None) -> Setup:
+def read_description(source: Source | Instrument | Description | None) -> Description:
     """What the user says of an observation: an `Instrument`, the name of one, a TOML file, or nothing."""
-    if source is None or isinstance(source, Setup):
-        return source or Setup()
+    if source is None or isinstance(source, Description):
+        return source or Description()
     if isinstance(source, Instrument):
-        return Setup({field.name: getattr(source, field.name) for field in fields(source)}, telluric=False)
+        return Description({field.name: getattr(source, field.name) for field in fields(source)}, telluric=False)
     if isinstance(source, str) and not set(source) & set("./\\"):
-        return Setup(base=named_settings(source), telluric=False)
+        return Description(base=named_settings(source), telluric=False)
     path, *others = find_inputs(source)
     if others or stamp(path)[1] > _MAX_BYTES:
         raise SolarflowError(f"{source} is not an instrument's description: one TOML file of at most 16 MB.")
     with reading(path, "a TOML file in UTF-8"):
         text = path.read_text(encoding="utf-8-sig")
-    with _naming(path):
+    with naming(path, *_MISTAKES):
         return _parse(_table(_document(text), _KEYS, "the description"), path)
-
-
-@contextmanager
-def _naming(place: object) -> Iterator[None]:
-    """Say in which file, or under which key, a mistake lies, whichever library finds it."""
-    try:
-        yield
-    except (ValueError, TypeError, OverflowError, OSError) as error:
-        raise SolarflowError(f"{place}: {error}") from error
 
 
 def _document(text: str) -> dict[str, Any]:
@@ -83,9 +74,9 @@ def _document(text: str) -> dict[str, Any]:
         ) from error
 
 
-def _parse(given: dict[str, Any], path: AnyPath) -> Setup:
+def _parse(given: dict[str, Any], path: AnyPath) -> Description:
     def read(key: str, parse: Callable[[Any], Any], default: Any = None) -> Any:
-        with _naming(key):
+        with naming(key, *_MISTAKES):
             return _tried(key, parse(given[key])) if key in given else default
 
     scale = _Scale(read("unit", _unit), _choice(given, "medium", ("air", "vacuum")), path.parent)
@@ -102,7 +93,7 @@ def _parse(given: dict[str, Any], path: AnyPath) -> Setup:
     }
     if not isinstance(given.get("telluric", True), bool):
         raise SolarflowError(f"telluric must be true or false; got {given['telluric']!r}.")
-    return Setup(
+    return Description(
         settings={key: read(key, parse) for key, parse in parsers.items() if key in given},
         base=read("base", lambda name: named_settings(str(name)), {}),
         telluric=given.get("telluric", False if "base" in given else None),

@@ -8,13 +8,16 @@ import numpy as np
 import xarray as xr
 
 from solarflow.dataset import layout
+from solarflow.dataset.tiling import tile_sizes
+from solarflow.geometry.observer import Pointing
 from solarflow.io.fits_files import Image
 from solarflow.io.lazy_arrays import Patch, fingerprint, lazy_array
-from solarflow.io.pointing import Frame, frame_metadata
+from solarflow.io.pointing import pointing_entries
 from solarflow.physics.instrument import Instrument
 from solarflow.variables import DISAMBIGUATED, Status, map_attributes
 
-_TILE_PIXELS = 2**20
+#: A tile is sized for this many maps, as the field's three come with errors: a million pixels.
+_VALUES = 7
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,19 @@ def lazy_images(images: Sequence[Image]) -> xr.DataArray:
     """([time,] y, x), from one image for each time."""
     rows, columns = images[0].shape
     name = "map-" + fingerprint((image.path for image in images), images[0].index)
-    tile = 1, max(_TILE_PIXELS // columns, 1), columns
+    tile = 1, *tile_sizes({"y": rows, "x": columns}, _VALUES, images[0].grain).values()
     data = lazy_array(_Series(images), (len(images), rows, columns), tile, name, squeeze=True)
     return xr.DataArray(data, dims=("time", "y", "x")[-data.ndim :])
 
 
-def pointed(like: xr.DataArray, frames: Sequence[Frame]) -> xr.Dataset:
+def pointed(like: xr.DataArray, frames: Sequence[Pointing]) -> xr.Dataset:
     """The coordinates and attributes that place these frames."""
-    coords, attrs = frame_metadata(frames)
+    coords, attrs = pointing_entries(frames)
     return xr.Dataset(coords={**{axis: np.arange(like.sizes[axis]) for axis in "yx"}, **coords}, attrs=attrs)
 
 
 def foreign_maps(
-    maps: Mapping[str, xr.DataArray], frames: Sequence[Frame], instrument: Instrument, attrs: Mapping[str, Any]
+    maps: Mapping[str, xr.DataArray], frames: Sequence[Pointing], instrument: Instrument, attrs: Mapping[str, Any]
 ) -> xr.Dataset:
     """Maps that are already in our units and conventions, with a status, attributes and pointing."""
     field, described = maps["field_strength"], map_attributes() | DISAMBIGUATED

@@ -10,14 +10,16 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from solarflow.dataset.layout import tile_shape
-from solarflow.errors import SolarflowError
+from solarflow.dataset.tiling import tile_sizes
+from solarflow.errors import SolarflowError, naming
+from solarflow.geometry.observer import Pointing
 from solarflow.io.lazy_arrays import Patch, Reader, fingerprint, lazy_array
-from solarflow.io.pointing import Frame, frame_metadata
+from solarflow.io.pointing import pointing_entries
 from solarflow.io.sources import AnyPath
 from solarflow.physics.instrument import Instrument
 from solarflow.reading.calibrating import Reference, calibrated_observation
-from solarflow.reading.description import Setup
+from solarflow.reading.cavity import CavityPlane, cavity_redshift
+from solarflow.reading.description import Description
 from solarflow.reading.polarization_frame import PolarizationFrame, in_named_frame
 from solarflow.variables import SPECTRAL_DIMS, SPEED_OF_LIGHT
 
@@ -34,7 +36,7 @@ class Scan:
     read: Reader  # gives (y, x, stokes, sample) for the instrument's Stokes parameters and samples
     shape: tuple[int, int, int]  # time, y, x
     instrument: Instrument
-    frames: Sequence[Frame]
+    frames: Sequence[Pointing]
     paths: Sequence[AnyPath]
     attrs: Mapping[str, Any]
     reference: Reference = field(default_factory=Reference)
@@ -42,17 +44,23 @@ class Scan:
     assumed: Mapping[str, str] = field(default_factory=dict)
     #: The redshift in km/s that is not the Sun's, along any of `MAP_DIMS`.
     velocity_offset: xr.DataArray | None = None
+    #: For each frame, the maps whose sum adds to that.
+    cavity: Sequence[Sequence[CavityPlane]] = ()
     #: What the files declare. It overrides the attribute ``positive_q``, unless a description gives that.
     polarization_frames: Collection[PolarizationFrame] = ()
     coords: Mapping[Hashable, Any] = field(default_factory=dict)
-    tile: tuple[int, int, int] | None = None  # by default, whole rows
+    #: What the files give only in one piece, along any of `MAP_DIMS`.
+    grain: Mapping[Hashable, int] = field(default_factory=dict)
     #: The (frame, patch) pairs to calibrate on. By default, small squares all over the map.
     sampled: Sequence[tuple[int, Patch]] | None = None
 
 
-def observation_of(scan: Scan, setup: Setup) -> xr.Dataset:
+def observation_of(scan: Scan, description: Description) -> xr.Dataset:
     """Calibrate on a sample, and leave the rest to be read when it is needed."""
-    scan = scan if setup.positive_q else _with_named_positive_q(scan)
+    with naming(scan.paths[0]):
+        declared = () if description.positive_q else scan.polarization_frames
+        read, direction = in_named_frame(scan.read, scan.instrument.stokes, declared)
+    scan = replace(scan, read=read)
     instrument, (times, rows, columns) = scan.instrument, scan.shape
     if max(scan.shape) > MAX_SIDE or not 0 < math.prod(scan.shape) <= MAX_PIXELS:
         raise SolarflowError(
@@ -60,46 +68,38 @@ def observation_of(scan: Scan, setup: Setup) -> xr.Dataset:
             f"{MAX_SIDE:,} along an axis and 1 to {MAX_PIXELS:,} in all."
         )
     spectral = len(instrument.stokes), len(instrument.wavelength)
-    name = "profiles-" + fingerprint(scan.paths, repr(setup), instrument.to_dict())
-    shape, tile = (*scan.shape, *spectral), scan.tile or row_tiles(scan.shape, spectral[1])
+    name = "profiles-" + fingerprint(scan.paths, repr(description), instrument.to_dict())
+    shape = (*scan.shape, *spectral)
+    tile = tuple(tile_sizes(dict(zip(MAP_DIMS, scan.shape, strict=True)), 4 * spectral[1], scan.grain).values())
+    if any(scan.cavity):
+        cavity, offset = cavity_redshift(scan.cavity, scan.shape, tile), scan.velocity_offset
+        scan = replace(scan, velocity_offset=cavity if offset is None else cavity + offset.astype(np.float32))
     counts = xr.DataArray(
         da.empty(shape, chunks=-1), {"y": np.arange(rows), "x": np.arange(columns)}, (*MAP_DIMS, *SPECTRAL_DIMS)
     )
     counts = counts.assign_coords(scan.coords)
-    frames = [setup.placed(frame, rows, counts["x"].values, series=times > 1) for frame in scan.frames]
-    pointing, sizes = frame_metadata(frames)
+    frames = [description.placed(frame, rows, counts["x"].values, series=times > 1) for frame in scan.frames]
+    pointing, sizes = pointing_entries(frames)
     counts = counts.assign_coords({name: value for name, value in pointing.items() if name not in scan.coords})
     if scan.velocity_offset is not None:
         described = {"units": "km/s", "long_name": "redshift that is not the Sun's, removed from los_velocity"}
         counts = counts.assign_coords(velocity_offset=scan.velocity_offset.assign_attrs(described))
 
     sample, offsets = _sample(scan)
-    reference = scan.reference.chosen(setup.velocity_reference)
-    given = {key.removesuffix("_fwhm") for key in (*setup.base, *setup.settings)}
-    attrs = {**sizes, **scan.attrs, **dict(zip(("pixel_size_x", "pixel_size_y"), setup.pixel_size or (), strict=False))}
-    attrs["positive_q"] = setup.positive_q or attrs.get("positive_q", "unknown")
+    reference = scan.reference.chosen(description.velocity_reference)
+    given = {key.removesuffix("_fwhm") for key in (*description.base, *description.settings)}
+    attrs = {
+        **sizes,
+        **scan.attrs,
+        **dict(zip(("pixel_size_x", "pixel_size_y"), description.pixel_size or (), strict=False)),
+    }
+    attrs["positive_q"] = description.positive_q or direction or attrs.get("positive_q", "unknown")
     attrs["assumed"] = "; ".join(text for key, text in scan.assumed.items() if key not in given) or "nothing"
-    try:
+    with naming(scan.paths[0]):
         one_frame = {"time": 0} if times == 1 else {}
         counts = counts.isel(one_frame).drop_vars(list(one_frame), errors="ignore")
         counts = counts.copy(deep=False, data=lazy_array(scan.read, shape, tile, name, squeeze=True)).rename(None)
         return calibrated_observation(counts, sample, instrument, reference, attrs, offsets)
-    except SolarflowError as error:
-        raise SolarflowError(f"{scan.paths[0]}: {error}") from error
-
-
-def _with_named_positive_q(scan: Scan) -> Scan:
-    try:
-        read, direction = in_named_frame(scan.read, scan.instrument.stokes, scan.polarization_frames)
-    except SolarflowError as error:
-        raise SolarflowError(f"{scan.paths[0]}: {error}") from error
-    return replace(scan, read=read, attrs={**scan.attrs, "positive_q": direction}) if direction else scan
-
-
-def row_tiles(shape: tuple[int, int, int], samples: int) -> tuple[int, int, int]:
-    """Tiles of whole rows, for files that hold images."""
-    across, rows, times = tile_shape(shape[::-1], samples)
-    return times, rows, across
 
 
 def common_grid(grids: np.ndarray, paths: Sequence[AnyPath]) -> xr.DataArray | None:

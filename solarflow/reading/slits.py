@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from solarflow.dataset.layout import tile_shape
 from solarflow.errors import SolarflowError
 from solarflow.io.lazy_arrays import Patch
 from solarflow.reading.scan import evenly
@@ -41,16 +40,15 @@ class Slits:
             blocks.append(block)
         return blocks
 
-    def access(self) -> dict[str, Any]:
-        """The fields of a `Scan` that read these slits, in tiles and samples of whole columns."""
-        times, rows, columns = self.shape
-        height, width, depth = tile_shape((rows, columns, times), self.spectral[1])
+    def access(self, whole_slits: bool) -> dict[str, Any]:
+        """The fields of a `Scan` that read these slits. It takes `whole_slits` if opening a file costs much."""
+        rows = self.shape[1]
         places = list(self.columns)
         sampled = (places[index] for index in evenly(len(places), _SAMPLED_SLITS))
         return {
             "read": self,
             "shape": self.shape,
-            "tile": (depth, height, width),
+            "grain": {"y": rows} if whole_slits else {},
             "sampled": [(frame, (slice(0, rows), slice(x, x + 1))) for frame, x in sampled],
         }
 

@@ -8,7 +8,7 @@ from solarflow.errors import SolarflowError
 from solarflow.io.fits_files import Keywords
 from solarflow.physics.units import to_array, wavelength_unit
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.variables import STOKES, VelocityReference
 
 #: The values that keywords may have. With None, they may have none.
@@ -82,9 +82,11 @@ def require_usual_stokes_order(keywords: Keywords, axis: int) -> None:
         )
 
 
-def read_reference(keywords: Keywords, setup: Setup, quiet_sun: bool = True, doubted: bool = True) -> Reference:
+def read_reference(
+    keywords: Keywords, description: Description, quiet_sun: bool = True, doubted: bool = True
+) -> Reference:
     """The zero of velocity of the header's own wavelengths, less ``OBS_VR`` if ``SPECSYS`` says that it is in them."""
-    recalibrated = "wavelength" in setup.settings or setup.shift
+    recalibrated = "wavelength" in description.settings or description.shift
     if recalibrated or keywords.text("SPECSYS").upper() != OBSERVER_FRAME["SPECSYS"]:
         return Reference(quiet_sun, doubted=doubted)
     refuse_unless(keywords, OBSERVER_FRAME)

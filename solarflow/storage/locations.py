@@ -21,11 +21,8 @@ from solarflow.errors import SolarflowError
 Location = Path | UPath
 Place = str | os.PathLike[str] | UPath
 
-METADATA = "zarr.json"
 #: The group within a store in which its job keeps records, and the first of those.
 JOB_FOLDER, PLAN = "solarflow_job", "plan.json"
-#: An attribute that a store has until its last tile is written.
-UNFINISHED = "solarflow_unfinished"
 #: The file that stands for a staging folder, as object storage has no empty ones.
 GATE = "open"
 #: Requests under way at once, which hides their latency.
@@ -52,11 +49,6 @@ def locate(place: Place) -> Location:
     return path
 
 
-def is_litter(name: str) -> bool:
-    """Whether it is a hidden file, as file managers and NFS leave them, and none of Zarr 2's."""
-    return name.startswith(".") and not name.startswith(".z")
-
-
 def children(folder: Location) -> list[Location]:
     """What a folder holds, but for the hidden files of file managers and NFS; nothing if it does not exist."""
     try:
@@ -76,6 +68,11 @@ def parse_json(data: bytes | None) -> Any:
         return json.loads(data or b"")
     except ValueError:
         return None
+
+
+def encoded(document: Any, sort: bool = False) -> bytes:
+    """As a JSON file."""
+    return json.dumps(document, indent=1, sort_keys=sort).encode()
 
 
 def read_many(paths: Iterable[Location]) -> Iterator[bytes | None]:

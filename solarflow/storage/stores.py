@@ -1,48 +1,28 @@
-"""Zarr stores: opening them, and laying them out."""
+"""Zarr stores: opening them, and telling when they have changed or are in use."""
 
 import hashlib
 import io
-import json
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
 from upath import UPath
 from zarr.abc.store import Store
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore, LocalStore, MemoryStore
+from zarr.storage import FsspecStore, LocalStore
 
 from solarflow.errors import OutputExistsError, SolarflowError
-from solarflow.storage.chunks import CODEC
 from solarflow.storage.integrity import CheckedStore, DamagedStoreError, Inventory
-from solarflow.storage.locations import (
-    JOB_FOLDER,
-    METADATA,
-    PLAN,
-    UNFINISHED,
-    Location,
-    is_litter,
-    locate,
-    read_json,
-    stamps,
-)
-from solarflow.variables import FRAME_ATTRIBUTES, check_version, fill_value
+from solarflow.storage.locations import JOB_FOLDER, PLAN, Location, locate, stamps
+from solarflow.storage.zarr_format import METADATA, UNFINISHED, Chunk, Root, is_litter
+from solarflow.variables import FRAME_ATTRIBUTES, check_version
 
 #: A series of more chunks is not listed when it is opened. A missing one is then found when it is read.
 _MOST_LISTED = 200_000
-# Fixed, as xarray would choose each frame of a series its own epoch.
-_TIME_ENCODING = {"units": "nanoseconds since 1970-01-01", "dtype": "int64", "fill_value": -(2**63)}
-
-
-def is_store(path: Location) -> bool:
-    """Whether `path` is a Zarr group or array, ours or not, or the beginnings of one of ours."""
-    return any((path / name).exists() for name in (METADATA, ".zgroup", ".zarray", JOB_FOLDER))
 
 
 def zarr_store(path: Location) -> Store:
@@ -82,10 +62,10 @@ def open_store(path: Location) -> xr.Dataset:
 
 
 def _require_finished(path: Location) -> None:
-    root = read_json(path / METADATA)
-    if not isinstance(root, dict) and (path / JOB_FOLDER / PLAN).exists():
+    root = Root.read(path)
+    if not root and (path / JOB_FOLDER / PLAN).exists():
         raise DamagedStoreError(f"{path} is damaged: {METADATA} is missing or unreadable. Write it with --overwrite.")
-    if UNFINISHED in root.get("attributes", {}) if isinstance(root, dict) else (path / JOB_FOLDER).exists():
+    if UNFINISHED in root.attributes if root else (path / JOB_FOLDER).exists():
         raise SolarflowError(
             f"{path} is unfinished. See 'solarflow status'; the command that began it will complete it."
         )
@@ -96,14 +76,14 @@ def _listed_version(inventory: Inventory) -> str:
     chunks = Counter[str]()
 
     def count(file: str) -> None:
-        _, name, *rest = file.split("/")
-        chunks[name] += rest[:1] == ["c"]
+        if chunk := Chunk.of(file.lstrip("/")):
+            chunks[chunk.array] += 1
 
     found = version(inventory.store, count)
     for name in inventory.arrays:
-        for key in inventory.keys(name) if chunks[name] < inventory.count(name) else ():
-            if not (inventory.store / key).exists():
-                raise inventory.error(key, "is missing")
+        for chunk in inventory.chunks(name) if chunks[name] < inventory.count(name) else ():
+            if not (inventory.store / chunk.key).exists():
+                raise inventory.error(chunk.key, "is missing")
     return found
 
 
@@ -121,40 +101,6 @@ def content_stamps(path: Location) -> Iterator[tuple[str, int, str]]:
     for stamp in stamps(path):
         if not stamp[0].startswith(f"/{JOB_FOLDER}/") and not is_litter(stamp[0].rpartition("/")[2]):
             yield stamp
-
-
-def store_objects(dataset: xr.Dataset, tiled: Collection[Hashable], checksums: bool) -> dict[str, bytes]:
-    """The files of a store of `dataset`, but for the chunks of the `tiled` variables: one for each Dask block."""
-    template = dataset.drop_encoding()
-    check = [Crc32cCodec()] * checksums
-    encoding: dict[Hashable, Any] = {name: {"compressors": [ZstdCodec(), *check]} for name in dataset.variables}
-    for name, variable in dataset.variables.items():
-        if name in tiled:
-            # A stand-in of one block, as xarray would build a graph of all the writes.
-            template[name] = (variable.dims, da.empty(variable.shape, dtype=variable.dtype, chunks=-1), variable.attrs)
-            encoding[name] = {"chunks": variable.data.chunksize, "compressors": [CODEC, *check]}
-        elif variable.dtype.kind == "U":  # Zarr 3 has no fixed-width strings
-            template[name] = variable.to_base_variable().astype(object)
-        elif variable.dtype.kind == "M":
-            encoding[name] |= _TIME_ENCODING
-        if variable.dtype.kind == "f" or name == "status":
-            encoding[name]["fill_value"] = fill_value(name)
-    objects: dict[str, Any] = {}
-    template.to_zarr(
-        MemoryStore(objects),
-        encoding=encoding,
-        compute=False,
-        zarr_format=3,
-        safe_chunks=False,
-        consolidated=False,
-        write_empty_chunks=True,  # so that a missing one is known to be lost
-    )
-    files = {key: buffer.to_bytes() for key, buffer in objects.items()}
-    # xarray.open_zarr warns without consolidated metadata, and Zarr warns when it writes any.
-    arrays = {name: json.loads(files[f"{name}/{METADATA}"]) for name in sorted(map(str, dataset.variables))}
-    consolidated = {"kind": "inline", "must_understand": False, "metadata": arrays}
-    files[METADATA] = json.dumps({**json.loads(files[METADATA]), "consolidated_metadata": consolidated}).encode()
-    return files
 
 
 def check_apart(output: Location, inputs: Iterable[Location]) -> None:

@@ -6,5 +6,3 @@ NAMES = (
 )
 N_PARAMETERS = len(NAMES)
 FIELD, INCLINATION, AZIMUTH, VELOCITY, WIDTH, OPACITY, DAMPING, SOURCE, GRADIENT, FILLING, SHIFT = range(N_PARAMETERS)
-#: The parameters of the magnetic element come first; they make the plain model.
-N_PLAIN = FILLING

@@ -15,7 +15,7 @@ from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
 from solarflow.fitting.settings import WEAK_POLARIZATION
-from solarflow.fitting.training import Frame, Training
+from solarflow.fitting.training import RestFrame, Training
 from solarflow.physics.flaws import scan_gain
 from solarflow.physics.synthesis import synthesize_profiles
 
@@ -63,7 +63,7 @@ class MilneEddingtonTraining(Training):
         model = forward_model(actual, granulation[:3].mean(axis=0), zero)
         return problem, gain * distorted_profiles(rng, instrument, model, truth, rng.uniform(0.2, 2.2, count)), truth
 
-    def encode(self, values: np.ndarray, frame: Frame, has_azimuth: bool) -> np.ndarray:
+    def encode(self, values: np.ndarray, frame: RestFrame, has_azimuth: bool) -> np.ndarray:
         field, inclination, azimuth, velocity, width, opacity, damping, source, gradient, filling, shift = values.T
         root, gamma = np.sqrt(field / 1000), np.radians(inclination)
         turn, across = np.radians(2 * (azimuth - frame.azimuth)), root * np.sin(gamma)
@@ -85,7 +85,7 @@ class MilneEddingtonTraining(Training):
         ]
         return np.stack(columns, axis=1).astype(np.float32)
 
-    def decode(self, targets: np.ndarray, frame: Frame) -> np.ndarray:
+    def decode(self, targets: np.ndarray, frame: RestFrame) -> np.ndarray:
         root, along, across, cos, sin, velocity, width, opacity, damping, source, gradient, filling, shift = targets.T
         filling = ((filling + 1.5) / 2).clip(0.1, 1) ** 2
         parameters = [

@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
+from solarflow.geometry.grid import Grid
 from solarflow.io.fits_files import named_images
-from solarflow.io.pointing import Grid
 from solarflow.io.sources import AnyPath
-from solarflow.io.wcs import read_frame
+from solarflow.io.wcs import read_pointing
 from solarflow.physics.instrument import Instrument
 from solarflow.reading.foreign_maps import foreign_maps, lazy_images
 from solarflow.reading.polarization_frame import EAST_WEST
@@ -58,7 +58,7 @@ def open_merlin(path: AnyPath) -> xr.Dataset:
         attrs["continuum_level"] = level = float(np.median(continuum[continuum > 0])) if (continuum > 0).any() else 1.0
         maps |= {name: values / level for name, values in maps.items() if name.startswith("source_")}
 
-    frame = read_frame(keywords)._replace(grid=None)
+    frame = read_pointing(keywords)._replace(grid=None)
     if "x_coordinate" in images and "y_coordinate" in images:
         sky = np.stack([images[f"{axis}_coordinate"][...].ravel() for axis in "xy"], axis=1).astype(float)
         y, x = np.indices(first.shape).reshape(2, -1)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Observer, Pointing
 from solarflow.instruments.hinode.slit import REGISTERED_CENTER, Slit, read_counts, read_header
 from solarflow.io.fits_files import Keywords
-from solarflow.io.pointing import Frame, Grid, Observer
 from solarflow.io.sources import AnyPath
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.lines import Line
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.scan import Scan
 from solarflow.reading.slits import Slits, middle_time, place_columns, require_one_scan, split_rasters
 from solarflow.variables import SPEED_OF_LIGHT, VelocityReference
@@ -27,7 +28,7 @@ def recognises(keywords: Keywords) -> bool:
     return keywords.text("INSTRUME").upper() == "SOT/SP"
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """Read every header. Columns go by ``SLITINDX``, and repeated indices make a series."""
     slits = list(map(read_header, paths))
     first = slits[0]
@@ -35,7 +36,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         require_one_scan(first, slit, _differences(first, slit))
     wavelength = first.first_wavelength + first.dispersion * np.arange(first.samples)
     named = Instrument.named("hinode-sp")
-    instrument, samples = setup.on_grid(wavelength, first.path, False, name=named.name, psf_fwhm=named.psf_fwhm)
+    instrument, samples = description.on_grid(wavelength, first.path, False, name=named.name, psf_fwhm=named.psf_fwhm)
     rasters = split_rasters(slits)
     columns, x = place_columns(rasters)
     read_column = partial(_read_column, stokes=instrument.observed, samples=samples)
@@ -45,7 +46,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     registration = registered + _SEPARATION * (instrument.rest_wavelengths > 6302)
     scales = {"pixel_size_x": "XSCALE", "pixel_size_y": "YSCALE"}
     return Scan(
-        **cube.access(),
+        **cube.access(whole_slits=not first.image.is_mapped),
         instrument=instrument,
         frames=list(map(_frame, rasters)),
         paths=paths,
@@ -76,13 +77,13 @@ def _differences(first: Slit, slit: Slit) -> dict[str, bool]:
     }
 
 
-def _frame(raster: list[Slit]) -> Frame:
+def _frame(raster: list[Slit]) -> Pointing:
     first, pointing, time = raster[0], np.array([slit.pointing for slit in raster]), middle_time(raster)
     roll = np.radians(np.nan_to_num(first.pointing[2]))
     along = first.geometry.get("YSCALE", np.nan) * np.array([-np.sin(roll), np.cos(roll)])
     across = first.geometry.get("XSCALE", np.nan) * np.array([np.cos(roll), np.sin(roll)])
     grid = Grid.of_slits(np.array([slit.position for slit in raster]), pointing[:, :2], first.rows, along, across)
-    return Frame(time, grid, Observer.earth(time))
+    return Pointing(time, grid, Observer.earth(time))
 
 
 def _coordinates(columns: dict[tuple[int, int], Slit], rasters: int, x: np.ndarray) -> dict[Hashable, Any]:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import xarray as xr
+
 from solarflow.errors import SolarflowError
+from solarflow.geometry.observer import Pointing
 from solarflow.io.fits_files import Image, Keywords, read_image
-from solarflow.io.pointing import Frame
 from solarflow.io.sources import AnyPath
-from solarflow.io.wcs import read_frame
+from solarflow.io.wcs import observer_motion, read_pointing
 from solarflow.reading.polarization_frame import UNDECLARED
 from solarflow.reading.spectral_keywords import OBSERVER_FRAME, refuse_unless
 
@@ -31,15 +33,11 @@ class Record(NamedTuple):
         """That of every segment."""
         return next(iter(self.images.values())).shape
 
-    def frame(self) -> Frame:
+    def frame(self) -> Pointing:
         """The pointing, with the observer's motion across the line of sight."""
-        number = self.keywords.number
-        extras = {
-            "observer_carrington_longitude": number("CRLN_OBS", math.nan),
-            "observer_velocity_west": number("OBS_VW", 0.0) / 1000,
-            "observer_velocity_north": number("OBS_VN", 0.0) / 1000,
-        }
-        return read_frame(self.keywords)._replace(extras={k: v for k, v in extras.items() if math.isfinite(v)})
+        longitude = self.keywords.number("CRLN_OBS", math.nan)
+        extras = {} if math.isnan(longitude) else {"observer_carrington_longitude": longitude}
+        return read_pointing(self.keywords)._replace(extras=extras | observer_motion(self.keywords))
 
     def require(self, segments: Collection[str]) -> None:
         """Refuse a record that lacks any of these."""
@@ -53,6 +51,11 @@ class Record(NamedTuple):
 def is_hmi(keywords: Keywords) -> bool:
     """Whether the header is one of HMI's."""
     return "HMI" in (keywords.text("TELESCOP") + keywords.text("INSTRUME")).upper()
+
+
+def receding(records: Sequence[Record]) -> xr.DataArray:
+    """The observer's velocity away from the Sun at each time, in km/s."""
+    return xr.DataArray([record.keywords.number("OBS_VR") / 1000 for record in records], dims="time")
 
 
 def read_records(paths: Sequence[AnyPath], segments: Collection[str]) -> list[Record]:

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from solarflow.errors import SolarflowError
-from solarflow.instruments.hmi.jsoc import REFERENCE, Record, read_records
+from solarflow.geometry.surface import SOLAR_RADIUS
+from solarflow.instruments.hmi.jsoc import REFERENCE, Record, read_records, receding
 from solarflow.io import pointing
 from solarflow.io.sources import AnyPath
 from solarflow.physics.instrument import Instrument
@@ -62,7 +63,7 @@ def open_hmi_products(paths: Sequence[AnyPath]) -> xr.Dataset:
             raise SolarflowError(f"{paths[0]} lacks the world coordinates or CRLN_OBS that its vectors depend on.")
         maps = _from_components(stored, placed)
         # The grid's steps are angles at the Sun's centre.
-        seen = pointing.SOLAR_RADIUS / float(placed["observer_distance"].mean())
+        seen = SOLAR_RADIUS / float(placed["observer_distance"].mean())
         attrs |= {name: size * seen for name, size in placed.attrs.items()}
         attrs |= {"projection": "CEA", "positive_q": "solar east-west"}
     else:
@@ -79,8 +80,7 @@ def _from_angles(stored: dict[str, xr.DataArray], records: list[Record], placed:
         maps["azimuth_disambiguated"] = (_resolved(stored["azimuth"], stored["disambig"], records) + 90) % 360
     maps |= {name: values / _CM_PER_KM for name, values in maps.items() if name.startswith("los_velocity")}
     if "los_velocity" in maps:
-        receding = xr.DataArray([record.keywords.number("OBS_VR") / 1000 for record in records], dims="time")
-        motion = receding.squeeze() + pointing.observer_redshift(placed, maps["azimuth"].chunksizes)
+        motion = receding(records).squeeze() + pointing.observer_redshift(placed, maps["azimuth"].chunksizes)
         zero = (REFERENCE / Instrument.named("hmi").lines[0].wavelength - 1) * SPEED_OF_LIGHT
         maps["los_velocity"] = maps["los_velocity"] + zero - motion
     if "source_function" in maps and "source_gradient" in maps:
@@ -101,7 +101,7 @@ def _resolved(azimuth: xr.DataArray, disambig: xr.DataArray, records: list[Recor
 def _from_components(stored: dict[str, xr.DataArray], placed: xr.Dataset) -> dict[str, Any]:
     """Turn the westward, southward and radial components to the observer's frame."""
     pixels = (pointing.bare(placed, axis).chunk({axis: stored["br"].chunksizes[axis]}) for axis in "xy")
-    longitude, latitude = pointing.equal_area_position(pointing.grid_of(placed), *pixels)
+    longitude, latitude = pointing.grid_of(placed).carrington(*pixels)
     bases = {
         "bp": pointing.heliocentric(placed, longitude + math.pi / 2, 0 * latitude),
         "bt": pointing.heliocentric(placed, longitude, latitude - math.pi / 2),

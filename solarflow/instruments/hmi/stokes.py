@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import xarray as xr
 
 from solarflow.errors import MapsNotProfilesError
-from solarflow.instruments.built_in import NAMED
+from solarflow.geometry.grid import Grid
+from solarflow.geometry.observer import Pointing
 from solarflow.instruments.hmi.defaults import HMI_WAVELENGTH
-from solarflow.instruments.hmi.jsoc import Record, is_hmi, read_records
+from solarflow.instruments.hmi.jsoc import Record, is_hmi, read_records, receding
 from solarflow.io.fits_files import Image
 from solarflow.io.lazy_arrays import Patch
-from solarflow.io.pointing import Frame, Grid
 from solarflow.io.sources import AnyPath
+from solarflow.physics.instrument import named_settings
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.scan import Scan
 from solarflow.variables import STOKES, VelocityReference
 
@@ -25,7 +25,7 @@ log = logging.getLogger("solarflow")
 recognises = is_hmi
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """One record, or a series of them."""
     records = read_records(paths, _SEGMENTS)
     if not records:
@@ -34,7 +34,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
             "Vector products open with open_maps."
         )
     # Index 0 is the reddest.
-    instrument, samples = setup.on_grid(HMI_WAVELENGTH[::-1], paths[0], False, name="hmi", **NAMED["hmi"]())
+    instrument, samples = description.on_grid(HMI_WAVELENGTH[::-1], paths[0], False, **named_settings("hmi"))
     names = [f"{stokes}{index}" for stokes in instrument.stokes for index in samples]
     for record in records:
         record.require(sorted(names))
@@ -49,6 +49,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
     return Scan(
         read=_Series(exposures, len(instrument.stokes)),
         shape=(len(records), rows, columns),
+        grain=exposures[0].images[0].grain,
         instrument=instrument,
         frames=frames,
         paths=paths,
@@ -60,7 +61,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         },
         reference=Reference(quiet_sun=False, name=VelocityReference.LABORATORY),
         assumed={"psf": "ideal filter profiles, the same all over the field"},
-        velocity_offset=xr.DataArray([record.keywords.number("OBS_VR") / 1000 for record in records], dims="time"),
+        velocity_offset=receding(records),
     )
 
 
@@ -69,7 +70,7 @@ def files_by_record(paths: Sequence[AnyPath]) -> list[list[AnyPath]]:
     return [sorted((image.path for image in one.images.values()), key=str) for one in read_records(paths, _SEGMENTS)]
 
 
-def _frame(record: Record) -> Frame:
+def _frame(record: Record) -> Pointing:
     frame, text = record.frame(), record.keywords.text("QUALITY")
     quality = int(text, 16) if text.lower().startswith("0x") else int(record.keywords.number("QUALITY", 0))
     if quality:

@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from solarflow.errors import SolarflowError
-from solarflow.instruments.built_in import NAMED
+from solarflow.geometry.observer import Pointing
 from solarflow.instruments.phi.cavity import Found, cavity_planes, is_cavity_map, own_map_name
 from solarflow.io.fits_files import Image, Keywords, in_vacuum, open_fits, read_image
-from solarflow.io.pointing import Frame
 from solarflow.io.sources import AnyPath
-from solarflow.io.wcs import read_frame
+from solarflow.io.wcs import observer_motion, read_pointing
+from solarflow.physics.instrument import named_settings
 from solarflow.physics.units import to_air, to_array, wavelength_unit
 from solarflow.reading.calibrating import Reference
-from solarflow.reading.cavity import CavityPlane, with_cavity
+from solarflow.reading.cavity import CavityPlane
 from solarflow.reading.cubes import Cubes
-from solarflow.reading.description import Setup
+from solarflow.reading.description import Description
 from solarflow.reading.polarization_frame import PolarizationFrame
-from solarflow.reading.scan import Scan, common_grid, row_tiles
+from solarflow.reading.scan import Scan, common_grid
 from solarflow.reading.spectral_keywords import OBSERVER_FRAME, refuse_unless, require_usual_stokes_order, undistorted
 from solarflow.variables import SPEED_OF_LIGHT, VelocityReference
 
@@ -43,7 +43,7 @@ class _Exposure(NamedTuple):
     axes: tuple[str, ...]
     wavelength: np.ndarray  # in the Sun's frame
     recentered: bool
-    frame: Frame
+    frame: Pointing
 
 
 def recognises(keywords: Keywords) -> bool:
@@ -51,7 +51,7 @@ def recognises(keywords: Keywords) -> bool:
     return keywords.text("INSTRUME").upper().startswith("PHI") or "/PHI" in keywords.text("TELESCOP").upper()
 
 
-def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
+def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     """One cube, or a series. The maps that the archive delivers beside them are passed over."""
     files = list(map(read_image, paths))
     for _, keywords in files:
@@ -65,7 +65,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         if len(image.shape) < 4 and is_cavity_map(keywords)
     }
     cubes = [(image, keywords) for image, keywords in files if len(image.shape) > 2 and image.path.name not in maps]
-    exposures = [_exposure(image, keywords, setup) for image, keywords in cubes]
+    exposures = [_exposure(image, keywords, description) for image, keywords in cubes]
     if not exposures:
         raise SolarflowError(f"{paths[0]} is a map. PHI's profiles are in the files with 'stokes' in their names.")
     if all(exposure.frame.time is not None for exposure in exposures):
@@ -78,7 +78,7 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
             raise SolarflowError(f"{previous.image.path} and {exposure.image.path} have the same time. Leave one out.")
 
     name = "phi" if _continuum_is_red(first.wavelength) else "phi-blue"
-    instrument, samples = setup.on_grid(first.wavelength, paths[0], False, name=name, **NAMED[name]())
+    instrument, samples = description.on_grid(first.wavelength, paths[0], False, **named_settings(name))
     sizes = dict(zip(first.axes, first.image.shape, strict=True))
     shape = len(exposures), sizes["y"], sizes["x"]
     offset, cavity = common_grid(np.array([e.wavelength for e in exposures]), paths), _cavity(exposures, maps, shape)
@@ -92,7 +92,9 @@ def read(paths: Sequence[AnyPath], setup: Setup) -> Scan:
         attrs={"source": f"Solar Orbiter PHI Level 2, {len(paths)} from {paths[0].name}", "telescope": "Solar Orbiter"},
         reference=Reference(False, VelocityReference.TUNING if recentered else VelocityReference.LABORATORY),
         assumed={"psf": "a Gaussian filter of 106 mÅ"} | ({} if any(cavity) else {"cavity": "no cavity error"}),
-        velocity_offset=with_cavity(offset, cavity, shape, row_tiles(shape, len(samples))),
+        velocity_offset=offset,
+        cavity=cavity,
+        grain=first.image.grain if first.axes[-1] == "x" else {},
         polarization_frames=[PolarizationFrame.of(exposure.keywords) for exposure in exposures],
     )
 
@@ -107,12 +109,12 @@ def _cavity(exposures: list[_Exposure], maps: dict[str, Found], shape: tuple[int
     return planes
 
 
-def _exposure(image: Image, keywords: Keywords, setup: Setup) -> _Exposure:
+def _exposure(image: Image, keywords: Keywords, description: Description) -> _Exposure:
     def fits(axes: tuple[str, ...]) -> bool:
         sizes = dict(zip(axes, image.shape, strict=False))
         return len(image.shape) == len(axes) == 4 and (sizes["stokes"], sizes["wavelength"]) == (4, _SAMPLES)
 
-    orders = list(filter(fits, [setup.axes] if setup.axes else [_AXES, _FIRST_RELEASE]))
+    orders = list(filter(fits, [description.axes] if description.axes else [_AXES, _FIRST_RELEASE]))
     if len(orders) != 1:
         raise SolarflowError(
             f"{image.path} has shape {image.shape}, which is not clearly (6, 4, y, x) or (y, x, 4, 6). "
@@ -124,12 +126,9 @@ def _exposure(image: Image, keywords: Keywords, setup: Setup) -> _Exposure:
     middle = np.sort(wavelength)[2 if _continuum_is_red(wavelength) else 3]
     receding, tuned = keywords.number("OBS_VR") / 1000, (middle / _RECENTERED - 1) * SPEED_OF_LIGHT
     recentered = receding != 0 and (abs(tuned) < 0.002 or abs(tuned - receding) > _TRACKING > abs(tuned))
-    frame = read_frame(keywords, (3, 4) if keywords.text("CTYPE3").startswith("HPL") else (1, 2), near_earth=False)
-    across = {
-        f"observer_velocity_{to}": keywords.number(f"OBS_V{to[0].upper()}", 0.0) / 1000 for to in ("west", "north")
-    }
+    frame = read_pointing(keywords, (3, 4) if keywords.text("CTYPE3").startswith("HPL") else (1, 2), near_earth=False)
     at_rest = wavelength if recentered else wavelength / (1 + receding / SPEED_OF_LIGHT)
-    return _Exposure(image, keywords, orders[0], at_rest, recentered, frame._replace(extras=across))
+    return _Exposure(image, keywords, orders[0], at_rest, recentered, frame._replace(extras=observer_motion(keywords)))
 
 
 def _continuum_is_red(wavelength: np.ndarray) -> bool:

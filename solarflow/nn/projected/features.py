@@ -10,7 +10,7 @@ import numpy as np
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
-from solarflow.fitting.training import Frame
+from solarflow.fitting.training import RestFrame
 from solarflow.nn.samples import Match, Window, reach
 from solarflow.simd.compiling import routine
 from solarflow.simd.functions import sin_cos
@@ -43,7 +43,7 @@ def harmonics(window: Window) -> list[np.ndarray]:
 
 def describe(
     atmosphere: Atmosphere, problem: Problem, block: Block, window: Window, match: Match
-) -> tuple[Frame, np.ndarray]:
+) -> tuple[RestFrame, np.ndarray]:
     """Each pixel's frame, and its row of the table that the inference kernel takes, for a network of `atmosphere`."""
     found, usable, shift = block.estimates, block.usable, np.float32(match.line_shifts.mean())
     continuum = np.where(usable, found.continuum, 1)
@@ -62,7 +62,7 @@ def describe(
     table = np.empty((len(continuum), len(columns)), np.float32)
     for index, column in enumerate(columns):
         table[:, index] = column
-    return Frame(continuum, azimuth, polarity, velocity - np.float32(zero.mean())), table
+    return RestFrame(continuum, azimuth, polarity, velocity - np.float32(zero.mean())), table
 
 
 def _quiet_shape(problem: Problem, window: Window, match: Match) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
-from solarflow.fitting.training import Frame, Training
+from solarflow.fitting.training import RestFrame, Training
 from solarflow.nn.projected import inference
 from solarflow.nn.projected.features import describe
 from solarflow.nn.recipe import Prediction, Tensors
@@ -19,7 +19,7 @@ def count_outputs(atmosphere: Atmosphere) -> int:
     return len(atmosphere.training.importance) + len(atmosphere.names)
 
 
-def decode(training: Training, outputs: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+def decode(training: Training, outputs: np.ndarray, frame: RestFrame) -> tuple[np.ndarray, np.ndarray]:
     """(pixel, output) to the parameters and their errors."""
     targets, errors = np.split(np.ascontiguousarray(outputs.T).clip(-20, 20), [len(training.importance)])
     return training.decode(targets.T, frame), np.exp(errors).T * training.error_units(frame)

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 from solarflow.errors import SolarflowError
-from solarflow.fitting.training import Frame
+from solarflow.fitting.training import RestFrame
 from solarflow.nn.projected.batches import Batch, make_batch
 from solarflow.nn.projected.inference import count_blocks
 from solarflow.nn.projected.network import decode
@@ -113,7 +113,7 @@ class GatedStage(Stage):
 
     def _excess(self, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
         """The logarithm of each miss over its predicted error. Only the errors get a gradient from it."""
-        frame = Frame(*batch.frame.T)
+        frame = RestFrame(*batch.frame.T)
         with np.errstate(all="ignore"):  # in a diverging run, which validation reports
             miss = self.training.misses(
                 decode(self.training, outputs.detach().cpu().numpy(), frame)[0], batch.plausible

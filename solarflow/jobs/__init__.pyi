@@ -1,0 +1,11 @@
+from .cluster import connect as connect
+from .runs import JobError as JobError
+from .runs import Report as Report
+from .series import open_frame as open_frame
+from .submitting import convert as convert
+from .submitting import invert as invert
+from .submitting import run as run
+from .submitting import write as write
+from .watching import cancel as cancel
+from .watching import status as status
+from .watching import wait as wait
