@@ -1,17 +1,27 @@
-"""Tables of numbers, such as measured points, values and errors, as people save them."""
+"""Tables of numbers, such as measured points, values and errors, as people save them.
+
+pandas reads them. What it cannot tell is decided here: where the table begins, its separator and its decimal mark, and
+which column is which.
+"""
 
 import csv
+import io
 import re
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from solarflow.errors import MissingInputError, SolarflowError
-from solarflow.io.sources import AnyPath
+from solarflow.io.sources import AnyPath, reading
 
 MAX_BYTES = 20_000_000
+#: A table must begin within this many lines that hold anything but a comment.
+_HEAD = 500
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_BLANK = "".join(_SEPARATORS) + '"\xa0'
 # A spreadsheet's error, such as #DIV/0!, begins no comment.
 _COMMENT = re.compile(r"^\s*(#(?!N/A|[A-Z/0]+[!?])|%|!|//|```)")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([ed][-+]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -26,8 +36,6 @@ _ROLES = (
     re.compile(r"err|sigma|σ|uncert|std|^(s|sd|sig|dy|df)(?![a-z])"),
 )
 
-Row = tuple[int, list[str]]
-
 
 def read_table(
     path: Path, columns: Sequence[str] | None = None, count: int = 3, decimal: str | None = None
@@ -37,28 +45,26 @@ def read_table(
     `columns` are names in the header or numbers from 1. Without them, a header that names the columns is
     followed, and else their order. `decimal` is needed only where a comma could separate thousands.
     """
-    header, rows = _split(_text(path), path, 2)
-    chosen = _choose(header, rows, columns, count)
-    cells = [(line, [row[index] for index in chosen]) for line, row in rows]
-    comma = _has_decimal_commas(cells, decimal, "Pass --decimal , or --decimal .")
-    table = np.array([[_number(cell, line, comma) for cell in row] for line, row in cells])
-    for (line, row), (point, value, *error) in zip(cells, table, strict=True):
-        if not np.isnan(value) and np.isnan(point):
-            raise SolarflowError(f"Line {line} has a value but no point.")
-        if not np.isnan(value) and error and not error[0] > 0:
-            raise SolarflowError(f"The error on line {line} must be positive; it is {row[2]!r}.")
+    header, cells = _split(_text(path), path, 2)
+    cells = cells[_choose(header, cells, columns, count)]
+    table = _numbers(cells, decimal, "Pass --decimal , or --decimal .")
+    measured = ~np.isnan(table[:, 1])
+    if (bad := measured & np.isnan(table[:, 0])).any():
+        raise SolarflowError(f"Line {cells.index[bad][0]} has a value but no point.")
+    if (bad := measured & ~(table[:, 2:] > 0).all(axis=1)).any():
+        raise SolarflowError(
+            f"The error on line {cells.index[bad][0]} must be positive; it is {cells[bad].iat[0, 2]!r}."
+        )
     return table[~np.isnan(table[:, 0])].T
 
 
 def read_columns(path: AnyPath) -> tuple[list[str], np.ndarray]:
     """The header, if any, in lower case, and the (row, column) numbers of a table with one column or more."""
-    header, rows = _split(text := _text(path), path, 1)
+    header, cells = _split(text := _text(path), path, 1)
     # 6301,52 and 6301,54 are one column with decimal commas: no index or axis repeats a value.
-    halves = all(len(cells) == 2 and cells[1].isdigit() and "." not in cells[0] for _, cells in rows)
-    if halves and len({cells[0] for _, cells in rows}) < len(rows):
-        header, rows = _split(text, path, 1, [separator for separator in _SEPARATORS if separator != ","])
-    comma = _has_decimal_commas(rows, None, "Write decimal points, and no marks between thousands.")
-    return header, np.array([[_number(cell, line, comma) for cell in cells] for line, cells in rows])
+    if cells.shape[1] == 2 and cells[1].str.isdigit().all() and "." not in "".join(cells[0]) and not cells[0].is_unique:
+        header, cells = _split(text, path, 1, [separator for separator in _SEPARATORS if separator != ","])
+    return header, _numbers(cells, None, "Write decimal points, and no marks between thousands.")
 
 
 def _text(path: AnyPath) -> str:
@@ -74,36 +80,45 @@ def _text(path: AnyPath) -> str:
 
 def _split(
     text: str, path: AnyPath, least: int, separators: Sequence[str] = _SEPARATORS
-) -> tuple[list[str], list[Row]]:
-    """The header, if any, and the numbered rows of `least` numbers or more, by the separator that gives most."""
+) -> tuple[list[str], pd.DataFrame]:
+    """The header, if any, and the cells by line from the first row of `least` numbers, by the best separator."""
     lines = _THIN_SPACE.sub("", text.replace("−", "-")).split("\n")
-    kept = [(number, line.split(" #")[0]) for number, line in enumerate(lines, 1) if not _COMMENT.match(line)]
-    found = {s: [sum(_is_data(_cells(line, s), n) for _, line in kept[:500]) for n in (least, 2)] for s in separators}
-    separator = max(found, key=found.__getitem__)
+    kept = {
+        n: line.split(" #")[0] for n, line in enumerate(lines, 1) if not _COMMENT.match(line) and line.strip(_BLANK)
+    }
+    heads = {s: [_cells(line, s) for line in islice(kept.values(), _HEAD)] for s in separators}
+    found = {s: [sum(_is_data(cells, n) for cells in head) for n in (least, 2)] for s, head in heads.items()}
+    head = heads[separator := max(found, key=found.__getitem__)]
     least = 2 if 2 * found[separator][1] >= found[separator][0] else 1  # a lone number above columns is a title
-    rows = [(number, cells) for number, line in kept if any(cells := _cells(line, separator))]
-    first = next((index for index, (_, cells) in enumerate(rows) if _is_data(cells, least)), None)
-    if first is None:
+    if (first := next((index for index, cells in enumerate(head) if _is_data(cells, least)), None)) is None:
         raise SolarflowError(f"{path} holds no rows of numbers, in columns.")
     # A row of the table with a typing error is no header.
-    width = len(rows[first][1])
-    while first and len(cells := rows[first - 1][1]) == width and _is_mistyped(cells):
+    while first and len(head[first - 1]) == len(head[first]) and _is_mistyped(head[first - 1]):
         first -= 1
-    rows = rows[first:]
-    width = max(max(index for index, cell in enumerate(cells) if cell) + 1 for _, cells in rows)
-    for number, cells in rows:
-        if len(cells) < width:
-            raise SolarflowError(
-                f"Line {number} has {len(cells)} columns, where others have {width}: {lines[number - 1][:80]!r}."
-            )
+    cells = _read(dict(islice(kept.items(), first, None)), separator, path)
+    width = cells.shape[1]
     # The nearest line above that has a name for each column, even in a comment, and above a row of units.
-    above = [_cells(_COMMENT.sub("", line), separator) for line in lines[: rows[0][0] - 1][-50:]]
-    headers = [
-        [cell.lower() for cell in cells[:width]] for cells in above if len(cells) >= width and not any(cells[width:])
-    ]
+    above = [_cells(_COMMENT.sub("", line), separator) for line in lines[: cells.index[0] - 1][-50:]]
+    headers = [[cell.lower() for cell in row[:width]] for row in above if len(row) >= width and not any(row[width:])]
     headers = [names for names in headers if sum(map(bool, names)) >= least]
     named = [names for names in headers if any(role.search(name) for role in _ROLES for name in names)]
-    return (named or headers or [[]])[-1], [(number, cells[:width]) for number, cells in rows]
+    return (named or headers or [[]])[-1], cells
+
+
+def _read(lines: dict[int, str], separator: str, path: AnyPath) -> pd.DataFrame:
+    """Up to the last column that holds anything. Every line must have that many."""
+    text = "\n".join(" ".join(line.split()) if separator == " " else line for line in lines.values())
+    widest = 1 + max(line.count(separator) for line in text.split("\n"))
+    if widest * len(lines) > MAX_BYTES:
+        raise SolarflowError(f"{path} has a line of {widest} columns, where others have far fewer.")
+    with reading(path, "a table"):  # as with a quotation mark that is never closed
+        options = {"dtype": object, "keep_default_na": False, "skipinitialspace": True, "engine": "python"}
+        cells = pd.read_csv(io.StringIO(text), sep=separator, names=range(widest), **options).set_axis(list(lines))
+    texts = np.char.strip(cells.fillna("").to_numpy(object).astype(np.dtypes.StringDType()))
+    width, lengths = np.flatnonzero((texts != "").any(axis=0))[-1] + 1, cells.count(axis=1)
+    for number, length in lengths[lengths < width].items():
+        raise SolarflowError(f"Line {number} has {length} columns, where others have {width}: {lines[number][:80]!r}.")
+    return pd.DataFrame(texts[:, :width].astype(object), cells.index, dtype=object)
 
 
 def _is_mistyped(cells: list[str]) -> bool:
@@ -125,8 +140,8 @@ def _is_data(cells: list[str], least: int) -> bool:
     return numbers >= least and numbers > sum(cell.lower() not in _MISSING for cell in cells) / 2
 
 
-def _choose(header: list[str], rows: list[Row], columns: Sequence[str] | None, count: int) -> list[int]:
-    width = len(rows[0][1])
+def _choose(header: list[str], cells: pd.DataFrame, columns: Sequence[str] | None, count: int) -> list[int]:
+    width = cells.shape[1]
     wanted = ", ".join(("points", "values", "errors")[:count])
     shown = f"{width} columns" + (f" ({', '.join(header)})" if header else "")
     if columns is not None:
@@ -135,7 +150,7 @@ def _choose(header: list[str], rows: list[Row], columns: Sequence[str] | None, c
         if -1 in chosen or len(chosen) != count or len(set(chosen)) < count:
             raise SolarflowError(f"--columns must name the {wanted}, in a table of {shown}; got {', '.join(columns)}.")
         return chosen
-    filled = [index for index in range(width) if any(cells[index] for _, cells in rows)]
+    filled = np.flatnonzero((cells != "").any()).tolist()
     if len(filled) > count and header and not header[0] and 0 in filled:  # the index that pandas writes
         filled.remove(0)
     if header and any("var" in header[index] for index in filled) and count == 3:
@@ -152,32 +167,34 @@ def _choose(header: list[str], rows: list[Row], columns: Sequence[str] | None, c
     return [rest.pop(0) if index is None else index for index in found]
 
 
-def _has_decimal_commas(rows: list[Row], decimal: str | None, advice: str) -> bool:
+def _numbers(cells: pd.DataFrame, decimal: str | None, advice: str) -> np.ndarray:
+    """NaN for a missing value. Marks between thousands must stand three digits apart, which pandas would not check."""
+    text = pd.Series(cells.to_numpy().ravel(), cells.index.repeat(cells.shape[1]), object)
+    point, mark = ",." if _has_decimal_commas(text[text.str.fullmatch(_NUMBER)], decimal, advice) else ".,"
+    grouped = text.str.match(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+(?![\d{mark}])")
+    plain = (
+        text.mask(grouped, text.str.replace(mark, ""))
+        .str.lower()
+        .str.translate(str.maketrans(f"d{point}{mark}", "e.?"))
+    )
+    known = np.isfinite(pd.to_numeric(plain, errors="coerce").astype(float))
+    for line, cell in text[~known & ~text.str.lower().isin(_MISSING)].items():
+        raise SolarflowError(f"{cell[:40]!r} on line {line} is not a finite number.")
+    return np.asarray(plain.where(known), float).reshape(cells.shape)  # to_numeric's own values can be a bit off
+
+
+def _has_decimal_commas(numbers: pd.Series, decimal: str | None, advice: str) -> bool:
     if decimal not in (None, ".", ","):
         raise SolarflowError(f"--decimal must be '.' or ','; got {decimal!r}.")
-    numbers = [(line, cell) for line, cells in rows for cell in cells if _NUMBER.fullmatch(cell)]
-    commas = [(line, cell) for line, cell in numbers if "," in cell]
-    if decimal or not commas:
+    if decimal or (commas := numbers[numbers.str.contains(",")]).empty:
         return decimal == ","
-    if both := [cell for _, cell in commas if "." in cell]:
-        return both[0].rindex(",") > both[0].rindex(".")
-    if any("." in cell for _, cell in numbers) or all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas):
+    if both := [cell for cell in commas if "." in cell]:
+        return bool(both[0].rindex(",") > both[0].rindex("."))
+    if "." in "".join(numbers) or commas.str.fullmatch(_MAYBE_THOUSANDS).all():
         raise SolarflowError(
-            f"The comma in {commas[0][1]!r} on line {commas[0][0]} may mark decimals or thousands. {advice}"
+            f"The comma in {commas.iat[0]!r} on line {commas.index[0]} may mark decimals or thousands. {advice}"
         )
     return True
-
-
-def _number(cell: str, line: int, comma: bool) -> float:
-    if cell.lower() in _MISSING:
-        return np.nan
-    point, thousands = (",", ".") if comma else (".", ",")
-    grouped = re.match(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+(?![\d{thousands}])", cell)
-    plain = (cell.replace(thousands, "") if grouped else cell).lower().replace("d", "e")
-    well_formed = _NUMBER.fullmatch(cell) and thousands not in plain and plain.count(point) < 2
-    if well_formed and np.isfinite(value := float(plain.replace(point, "."))):
-        return value
-    raise SolarflowError(f"{cell[:40]!r} on line {line} is not a finite number.")
 
 
 def write_function(path: Path, x: np.ndarray, values: np.ndarray, errors: np.ndarray) -> None:
