@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from hypothesis import settings
 # Test processes share the cores, and BLAS threads that wait for one slow small matrices several times over.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+
+# With torch, numba and matplotlib loaded, a full collection takes a third of a second, and by default comes as often.
+gc.set_threshold(100_000, 20, 20)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,7 @@
 """The command as users run it: a process of its own, outside the checkout."""
 
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from distributed import Client, Event
 from matplotlib.image import imread
 
 import solarflow as sf
+from solarflow.cli.app import main
 
 import slits
 
@@ -27,6 +29,24 @@ def run(tmp_path):
         return done.stderr if fails else done.stdout
 
     return command
+
+
+@pytest.fixture
+def refusal(tmp_path, monkeypatch, capsys):
+    """The message of a command that fails, run by `main` in this process, which spares its imports."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("solarflow.cli.inverting.prepare_workers", lambda: None)
+    monkeypatch.setattr(logging.getLogger("solarflow"), "handlers", [])
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["solarflow", *map(str, arguments)])
+        with pytest.raises(SystemExit, match="1"):
+            main()
+        return capsys.readouterr().err
+
+    yield command
+    logging.getLogger("solarflow").setLevel(logging.NOTSET)
 
 
 @pytest.fixture
@@ -52,11 +72,11 @@ def test_convert_then_invert_on_a_running_scheduler(run, scan, cluster, tmp_path
     assert "--overwrite" in run("invert", scan, "-o", "maps.zarr", "--method", "network", *remote, fails=True)
     xr.testing.assert_identical(xr.open_zarr(tmp_path / "maps.zarr").compute(), expected)
 
-    options = "--fixed filling_factor=1 --bounds field_strength=0,1000 --weights 1,1,1,2 --noise 2e-3"
+    options = "--atmosphere plain-milne-eddington --fixed damping=0.2 --bounds field_strength=0,1000 --weights 1,1,1,2 --noise 2e-3"
     run("invert", scan, "-o", "maps.zarr", "--overwrite", "--mask", "6302.7,6302.8", *options.split(), *remote)
     atm = xr.open_zarr(tmp_path / "maps.zarr").compute()
     assert atm.field_strength.max() == 1000
-    assert json.loads(atm.settings)["fixed"]["filling_factor"] == 1
+    assert json.loads(atm.settings)["fixed"] == {"damping": 0.2, "filling_factor": 1, "quiet_shift": 0}
     assert sum(json.loads(atm.instrument)["mask"]) == ((slits.GRID > 6302.7) & (slits.GRID < 6302.8)).sum()
     np.testing.assert_allclose([atm.weights, atm.noise], [[0.5, 0.5, 0.5, 1], [2e-3] * 4])
 
@@ -80,7 +100,7 @@ def test_detach_status_cancel_and_the_same_command_again(run, scan, cluster, tmp
     assert "nowhere does not exist" in run("status", "nowhere", fails=True)
 
 
-def test_bad_input_gets_one_message_and_writes_nothing(run, scan, tmp_path):
+def test_bad_input_gets_one_message_and_writes_nothing(refusal, scan, tmp_path):
     (tmp_path / "empty").mkdir()
     slits.write(tmp_path / "level0", np.zeros((4, 2, 8, 112)))
     slits.write(tmp_path / "elsewhere", slits.counts(20), CRVAL1=6310.0)
@@ -99,14 +119,15 @@ def test_bad_input_gets_one_message_and_writes_nothing(run, scan, tmp_path):
         ([scan, "--series", "--each"], "Choose one"),
         ([scan, "--workers", "0"], "--workers"),
     ]:
-        assert message in run("invert", *arguments, "-o", "out.zarr", fails=True)
+        assert message in refusal("invert", *arguments, "-o", "out.zarr")
     assert set(tmp_path.rglob("*")) == before
 
 
-def test_a_scheduler_that_does_not_answer(run, scan, tmp_path):
+def test_a_scheduler_that_does_not_answer(refusal, scan, tmp_path, monkeypatch):
+    monkeypatch.setattr("solarflow.jobs.cluster.CONNECT_SECONDS", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
-        assert "No Dask scheduler answers" in run("invert", scan, "-o", "out.zarr", "--scheduler", address, fails=True)
+        assert "No Dask scheduler answers" in refusal("invert", scan, "-o", "out.zarr", "--scheduler", address)
     assert list(tmp_path.iterdir()) == [scan]
 
 

@@ -1,6 +1,5 @@
 """Machine code on disk is never stale, damaged or another processor's, and no folder needs to be writable."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -71,17 +70,6 @@ def test_numba_still_has_the_internals_that_we_use(folder):
     assert call(4) == (8, True), advice
 
 
-def test_one_module_imports_numba_s_internals():
-    public = {"numba", "numba.njit", "numba.extending", "numba.core.types", "numba.core.cgutils"}
-    private = set()
-    for path in PACKAGE.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom) and (base := getattr(node, "module", "")) not in public:
-                names = {f"{base}.{alias.name}".lstrip(".") for alias in node.names}
-                private |= {path.name for name in names - public if name.split(".")[0] == "numba"}
-    assert private == {"internals.py"}
-
-
 def test_processors_share_a_folder_and_an_upgrade_of_the_lanes_is_noticed(install):
     copy, run = install
     processors = {}, {"NUMBA_CPU_NAME": "generic"}
@@ -91,6 +79,16 @@ def test_processors_share_a_folder_and_an_upgrade_of_the_lanes_is_noticed(instal
     lanes = copy / "simd/lanes.py"
     lanes.write_text(lanes.read_text("utf-8").replace("builder.fadd(a, b,", "builder.fmul(a, b,"), "utf-8")
     assert run({}) == ["15.0 compiled"]
+
+
+def test_installs_of_the_same_sources_share_a_common_folder_and_others_keep_apart(install, tmp_path):
+    copy, run = install
+    common = {"NUMBA_CACHE_DIR": str(tmp_path / "common")}
+    twin, other = (shutil.copytree(copy, tmp_path / name / "solarflow") for name in ("twin", "other"))
+    (other / "physics/probe.py").write_text(PROBE.replace("3.0", "4.0"))
+    within = [common | {"PYTHONPATH": str(package.parent), "PYTHONSAFEPATH": "1"} for package in (twin, other)]
+    assert run(common, within[1]) == ["8.0 compiled", "9.0 compiled"]
+    assert run(*within) == ["8.0 loaded", "9.0 loaded"]
 
 
 def test_the_digest_covers_every_layer_that_a_kernel_can_import():

@@ -40,6 +40,7 @@ def stores(tmp_path_factory, cluster):
 
 def test_train_like_an_observation_then_adapt_and_evaluate(run, stores, monkeypatch):
     monkeypatch.setattr(registry, "shortcoming", lambda model: None)  # so that a tiny network is found again
+    monkeypatch.setattr("solarflow.operations.adapt.STEPS", 2)  # test_training.py sees that adapting learns
     scan, truth = stores
     run("train", "--like", scan, "--prior", truth, *TINY, "-o", "model")
     model = sf.load_model("model")

@@ -16,6 +16,8 @@ from solarflow.dataset.calibration import calibration_entries, read_calibration
 from solarflow.dataset.layout import ATMOSPHERE, identity
 from solarflow.dataset.settings import read_settings, settings_entries
 from solarflow.fitting.settings import METHODS, Calibration, Settings
+from solarflow.storage.locations import publish
+from solarflow.storage.zarr_format import lay_out
 from solarflow.variables import ContinuumReference, VelocityReference
 
 from synthetic import HINODE
@@ -64,12 +66,15 @@ def assert_same(found, expected):
 
 
 @given(calibrations, any_settings())
-def test_through_a_dataset_and_a_store(threads, tmp_path_factory, calibration, settings):
+def test_through_a_dataset_and_a_store(tmp_path_factory, calibration, settings):
     parts = [calibration_entries(calibration, ASP), settings_entries(settings), xr.Dataset({"chi2": ("x", [1.0, 2.0])})]
     dataset = xr.merge(parts, compat="no_conflicts", combine_attrs="no_conflicts").assign_attrs(
         identity(ATMOSPHERE, ASP)
     )
-    sf.jobs.write(dataset, store := tmp_path_factory.mktemp("settings") / "maps.zarr")
+    # As a job writes it, but with no scheduler: that draws random numbers behind Hypothesis's back.
+    store, (root, chunks) = tmp_path_factory.mktemp("settings"), lay_out(dataset, (), checksums=True)
+    files = {store / chunk.key: data for chunk, data in chunks.items()} | root.array_files(store, root.arrays)
+    publish(files | root.file(store), store)
     reordered = dataset.isel(stokes=[2, 0, 3, 1], wavelength=slice(None, None, -1))
     for holder in (dataset, reordered, dataset.where(dataset.chi2 > 1), dataset.chunk(), sf.open_maps(store)):
         assert_same(read_calibration(holder, ASP), calibration)
@@ -88,6 +93,19 @@ def test_a_reinversion_keeps_the_zero_of_velocity_of_its_result(inverted_spot):
     atm = sf.invert(obs, quiet_sun_velocity=-0.3)
     again = sf.reinvert(atm, obs.profiles, {"x": slice(0, 3)}, weights=[1, 1, 1, 1])
     assert abs(again.los_velocity - atm.los_velocity).median() < 0.02
+
+
+def test_joined_scans_are_refused_only_for_the_part_of_the_calibration_that_is_needed(inverted_spot):
+    obs = inverted_spot[0].isel(x=slice(2))
+    other = obs.assign_coords({name: obs[name] * (1 + 1e-6) for name in ("noise", "quiet_profile", "line_center")})
+    joined = xr.concat([obs, other], "time", coords="different", compat="equals")
+    xr.testing.assert_allclose(
+        sf.deconvolve(joined).profiles[0].variable, sf.deconvolve(obs).profiles.variable, atol=1e-6
+    )
+    for scans in (joined, joined.drop_vars("line_center")):
+        with pytest.raises(sf.SolarflowError, match="joins scans"):
+            sf.invert(scans)
+    assert (sf.invert(joined.drop_vars("line_center"), fixed={"filling_factor": 1}).chi2 > 0).all()
 
 
 def test_no_decision_hangs_on_wording(inverted_spot):

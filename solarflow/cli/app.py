@@ -1,5 +1,7 @@
 """The solarflow command. Each subcommand imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -35,6 +37,9 @@ def _common(
 
 def main() -> None:
     """Run a command. Bad input ends in one message and exit status 1."""
+    # Searching the imported modules for cycles, as they load and at the exit, would take a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("solarflow")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

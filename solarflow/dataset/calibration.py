@@ -17,6 +17,7 @@ from solarflow.variables import SPECTRAL_DIMS, SPEED_OF_LIGHT, STOKES, Continuum
 
 #: The coordinates that hold what is removed from the fitted velocities.
 VELOCITY_OFFSETS = {"velocity_offset", "observer_velocity_west", "observer_velocity_north"}
+JOINED = "This Dataset joins scans with different calibrations. Treat each scan by itself."
 _ATTRIBUTES = ("continuum_level", "continuum_reference", "velocity_reference", "quiet_pixels")
 #: A measured centre this near a rest wavelength, in km/s, can be that line's.
 _SAME_LINE = 6.0
@@ -44,19 +45,12 @@ def calibration_entries(calibration: Calibration, instrument: Instrument, units:
 def read_calibration(dataset: xr.Dataset, instrument: Instrument) -> Calibration:
     """For an instrument's samples, however the Dataset has been cut or ordered. What is lazy there stays so.
 
-    A spectrum that lacks any of those samples is None, and so is a noise that varies over the map.
+    A part that lacks any of those samples, or that varies over the map or the series, is None.
     """
-    for name in ("line_center", "quiet_profile"):
-        if name in dataset and dataset.variables[name].dims != ("wavelength",):
-            raise SolarflowError("This Dataset joins scans with different calibrations. Treat each scan by itself.")
-    recorded = wavelengths_of(dataset) if "wavelength" in dataset.dims else None
-    samples = None if recorded is None else locate(instrument.wavelength, recorded)
-    if recorded is None and dataset.sizes.get("wavelength") == len(instrument.wavelength):
-        samples = np.arange(len(instrument.wavelength))
-    quiet, attrs = dataset.variables.get("quiet_profile"), dataset.attrs
+    quiet, attrs = _on_samples(dataset, "quiet_profile", instrument), dataset.attrs
     return Calibration(
-        noise=_noise(dataset, samples),
-        quiet_profile=None if quiet is None or samples is None else quiet.data[samples],
+        noise=read_noise(dataset, instrument),
+        quiet_profile=None if quiet is None else quiet[0],
         velocity_zero=_velocity_zero(dataset, instrument),
         velocity_reference=_member(VelocityReference, attrs.get("velocity_reference")),
         continuum_level=attrs.get("continuum_level"),
@@ -70,26 +64,34 @@ def _member(kind: type[StrEnum], value: Any) -> Any:
     return next((member for member in kind if member == value), None)
 
 
-def _noise(dataset: xr.Dataset, samples: np.ndarray | None) -> Any:
-    noise = dataset.variables.get("noise_spectrum", dataset.variables.get("noise"))
-    if noise is None or not {*noise.dims, "stokes"} <= set(SPECTRAL_DIMS) & set(dataset.dims):
+def read_noise(dataset: xr.Dataset, instrument: Instrument) -> Any:
+    """That part alone. It is NaN for a Stokes parameter that the Dataset lacks."""
+    return _on_samples(dataset, "noise_spectrum" if "noise_spectrum" in dataset else "noise", instrument)
+
+
+def _on_samples(dataset: xr.Dataset, name: str, instrument: Instrument) -> Any:
+    """(stokes, sample or 1)."""
+    values = dataset.variables.get(name)
+    if values is None or not set(values.dims) <= set(SPECTRAL_DIMS):
         return None
-    if "wavelength" in noise.dims:
-        if samples is None:
+    if "wavelength" in values.dims:
+        recorded = wavelengths_of(dataset)
+        samples = np.arange(values.sizes["wavelength"]) if recorded is None else locate(instrument.wavelength, recorded)
+        if samples is None or len(samples) != len(instrument.wavelength):
             return None
-        noise = noise.isel(wavelength=samples)
-    labels = stokes_of(dataset)
-    rows = noise.set_dims({"stokes": len(labels), "wavelength": noise.sizes.get("wavelength", 1)}).data
-    return (
-        rows[[labels.index(name) if name in labels else 0 for name in STOKES]]
-        * np.where(np.isin(STOKES, labels), 1, np.nan)[:, None]
-    )
+        values = values.isel(wavelength=samples)
+    labels = stokes_of(dataset) if "stokes" in values.dims else list(STOKES)
+    rows = values.set_dims({"stokes": len(labels), "wavelength": values.sizes.get("wavelength", 1)}).data
+    absent = np.where(np.isin(STOKES, labels), 0, np.nan).astype(np.float32)[:, None]
+    return rows[[labels.index(label) if label in labels else 0 for label in STOKES]] + absent
 
 
 def _velocity_zero(dataset: xr.Dataset, instrument: Instrument) -> np.ndarray:
     rest = instrument.rest_wavelengths
     if "line_center" not in dataset:
         return np.zeros(len(rest))
+    if dataset.variables["line_center"].dims != ("wavelength",):
+        raise SolarflowError(JOINED)
     apart = (np.unique(dataset["line_center"].values) / rest[:, None] - 1) * SPEED_OF_LIGHT
     lines, nearest = np.arange(len(rest)), abs(apart).argmin(axis=1)
     zero = apart[lines, nearest]

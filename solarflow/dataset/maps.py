@@ -1,6 +1,5 @@
 """The one door for maps, whoever made them and however they were cut, masked or converted."""
 
-import json
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ import xarray as xr
 from solarflow.atmospheres.registry import recorded_atmosphere
 from solarflow.dataset.frames import own_frame
 from solarflow.dataset.layout import pixel_sizes, stored_map
+from solarflow.dataset.settings import recorded_settings
 from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.physics.units import to_array, unit_name, wavelength_unit
@@ -112,9 +112,7 @@ class Maps:
     @property
     def atmosphere(self) -> Atmosphere:
         """The one that they record, in its fullest form, or else the full Milne-Eddington one."""
-        return recorded_atmosphere(
-            json.loads(self.attrs.get("settings", "{}") if "solarflow_kind" in self.attrs else "{}")
-        )
+        return recorded_atmosphere(recorded_settings(self.dataset))
 
     @cached_property
     def sizes(self) -> dict[Hashable, int]:

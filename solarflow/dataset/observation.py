@@ -10,7 +10,7 @@ import xarray as xr
 
 from solarflow.calibration.measure import UNKNOWN_NOISE
 from solarflow.dataset import alignment
-from solarflow.dataset.calibration import VELOCITY_OFFSETS, read_calibration, velocity_offset
+from solarflow.dataset.calibration import JOINED, VELOCITY_OFFSETS, read_calibration, read_noise, velocity_offset
 from solarflow.dataset.frames import own_frame
 from solarflow.dataset.layout import instrument_of, pixel_sizes
 from solarflow.dataset.maps import Maps, lined_up
@@ -151,8 +151,8 @@ class Observation:
 
     def noise(self, given: Any, used: np.ndarray) -> np.ndarray | xr.DataArray | None:
         """(stokes, sample or 1), or a DataArray like `profiles` if it varies between pixels, or None if unknown."""
-        if given is None and self.calibration.noise is not None:
-            noise = self.calibration.noise
+        if given is None and (recorded := read_noise(self.dataset, self.instrument)) is not None:
+            noise = np.asarray(recorded, float)
         elif (stated := self.dataset.get("noise") if given is None else given) is None:
             return None
         elif isinstance(stated, xr.DataArray) and set(stated.dims) - {"stokes"}:
@@ -175,7 +175,9 @@ class Observation:
         if given is not None:
             own_order = self.instrument.wavelength[np.argsort(self.order)]
             profile = np.asarray(alignment.on_grid(given, own_order), float)[self.order]
-        elif (profile := self.calibration.quiet_profile) is None or np.isnan(profile).all():
+        elif (profile := self.calibration.quiet_profile) is None and "quiet_profile" in self.dataset:
+            raise SolarflowError(JOINED)
+        elif profile is None or np.isnan(profile).all():
             return profile
         counted = profile[~self.instrument.mask]
         if not (np.isfinite(counted) & (counted > 0)).all():

@@ -23,12 +23,17 @@ def settings_entries(settings: Settings) -> xr.Dataset:
 
 def read_settings(dataset: xr.Dataset) -> Settings | None:
     """None for maps that `invert` did not make. The weights are None unless they are there for one whole scan."""
-    if "settings" not in dataset.attrs or "solarflow_kind" not in dataset.attrs:
+    if not (recorded := recorded_settings(dataset)):
         return None
     weights = dataset.variables.get("weights")
     whole = weights is not None and weights.shape == (len(STOKES),) and weights.dims == ("stokes",)
     ordered = dataset.variables["weights"].data[list(map(stokes_of(dataset).index, STOKES))] if whole else None
-    return from_json(json.loads(dataset.attrs["settings"]), ordered)
+    return from_json(recorded, ordered)
+
+
+def recorded_settings(dataset: xr.Dataset) -> dict[str, Any]:
+    """As `as_json` gave them, which takes no knowledge of their atmosphere. Empty if there are none."""
+    return dict(json.loads(dataset.attrs.get("settings", "{}"))) if "solarflow_kind" in dataset.attrs else {}
 
 
 def as_json(settings: Settings) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from solarflow.dataset.layout import instrument_of
 from solarflow.dataset.maps import Flags, Maps
-from solarflow.dataset.settings import read_settings
+from solarflow.dataset.settings import recorded_settings
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.io import pointing
 from solarflow.plotting.canvas import Canvas, one_frame
@@ -140,15 +140,15 @@ def plot_magnetogram(
 
 def overview_names(atm: xr.Dataset) -> list[str]:
     """The customary panels, as far as the maps have them. A filling factor that was fixed gives way."""
-    settings = read_settings(atm)
-    fixed = settings.fixed if settings else instrument_of(atm.attrs).fixed if "solarflow_kind" in atm.attrs else {}
+    settings, described = recorded_settings(atm), {"solarflow_kind", "instrument"} <= set(atm.attrs)
+    fixed = settings["fixed"] if settings else instrument_of(atm.attrs).fixed if described else {}
     third = "filling_factor" if "filling_factor" in atm and "filling_factor" not in fixed else "los_flux_density"
     azimuth = "azimuth_disambiguated" if "azimuth_disambiguated" in atm else "azimuth"
     available = set(atm) | ({"continuum"} if {"source_function", "source_gradient"} <= set(atm) else set())
     available |= {"los_flux_density"} if {"field_strength", "inclination"} <= set(atm) else set()
     wanted = ("continuum", "field_strength", third, "los_velocity", "inclination", azimuth)
     names = [name for name in wanted if name in available]
-    others = settings.bounds if settings else () if names else (str(name) for name in atm if atm[name].ndim >= 2)
+    others = settings["bounds"] if settings else () if names else (str(name) for name in atm if atm[name].ndim >= 2)
     return list(dict.fromkeys([*names, *(name for name in others if name in atm)]))[:6]
 
 

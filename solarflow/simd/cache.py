@@ -69,8 +69,12 @@ class KernelFiles:
         # Registers are counted on the host, even where NUMBA_CPU_NAME has numba compile for another processor.
         host = llvmlite.binding.get_host_cpu_features().flatten()
         versions = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
-        key = hashlib.sha256(repr((str(self.source), variant, host, versions)).encode()).hexdigest()
-        return [folder / f"{self.name}-{key[:32]}.kernel" for folder in self._folders()]
+        # Installs of the same sources share their files in a common folder, and others do not replace those.
+        folders = ((folder, b"" if folder.name == "__pycache__" else self.source_digest) for folder in self._folders())
+        keys = (
+            (folder, hashlib.sha256(repr((sources, variant, host, versions)).encode())) for folder, sources in folders
+        )
+        return [folder / f"{self.name}-{key.hexdigest()[:32]}.kernel" for folder, key in keys]
 
     def _folders(self) -> list[Path]:
         if chosen := numba.config.CACHE_DIR:
