@@ -72,7 +72,8 @@ def test_convert_then_invert_on_a_running_scheduler(run, scan, cluster, tmp_path
     assert "--overwrite" in run("invert", scan, "-o", "maps.zarr", "--method", "network", *remote, fails=True)
     xr.testing.assert_identical(xr.open_zarr(tmp_path / "maps.zarr").compute(), expected)
 
-    options = "--atmosphere plain-milne-eddington --fixed damping=0.2 --bounds field_strength=0,1000 --weights 1,1,1,2 --noise 2e-3"
+    options = "--atmosphere plain-milne-eddington --fixed damping=0.2 --bounds field_strength=0,1000"
+    options += " --weights 1,1,1,2 --noise 2e-3"
     run("invert", scan, "-o", "maps.zarr", "--overwrite", "--mask", "6302.7,6302.8", *options.split(), *remote)
     atm = xr.open_zarr(tmp_path / "maps.zarr").compute()
     assert atm.field_strength.max() == 1000

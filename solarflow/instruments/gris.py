@@ -65,7 +65,7 @@ def read(paths: Sequence[AnyPath], description: Description) -> Scan:
     read_column = partial(_read_column, stokes=instrument.observed, samples=samples)
     return Scan(
         **Slits(columns, read_column, (len(rasters), rows, len(x)), (len(instrument.stokes), len(samples))).access(
-            not first.image.is_mapped
+            whole_slits=True
         ),
         instrument=instrument,
         frames=[_frame(raster, rows) for raster in rasters],

@@ -114,8 +114,15 @@ class Image:
     def __getitem__(self, key: Any) -> np.ndarray:
         return self.pieces([key])[0]
 
+    def rows(self, rows: slice) -> np.ndarray:
+        """``self[:, rows]``, of an image with a few planes."""
+        return self._scaled(self.stored.rows(rows), np.float32) if isinstance(self.stored, RawArray) else self[:, rows]
+
     def pieces(self, keys: list[Any], dtype: Any = np.float32) -> list[np.ndarray]:
-        """Several parts of the image. If astropy has to decompress them, it opens the file once for all."""
+        """Several parts of the image. If astropy has to decompress them, it opens the file once for all.
+
+        With a `dtype` of None, what needs no scaling is not copied.
+        """
         stored = [self._direct(key) for key in keys]
         if any(piece is None for piece in stored):
             with open_fits(self.path, decompress=True) as hdus:
@@ -134,7 +141,11 @@ class Image:
 
     def _scaled(self, stored: np.ndarray, dtype: Any) -> np.ndarray:
         # In double precision: BZERO can be 2³¹.
-        values = np.array(stored if (self.scale, self.zero) == (1, 0) else stored * self.scale + self.zero, dtype)
+        if dtype is None and (self.scale, self.zero, self.blank) == (1, 0, None):
+            return stored
+        values = np.array(
+            stored if (self.scale, self.zero) == (1, 0) else stored * self.scale + self.zero, dtype or np.float32
+        )
         if self.blank is not None:
             values[stored == self.blank] = np.nan
         return values

@@ -140,6 +140,18 @@ class RawArray:
             whole: Any = np.ndarray(self.shape, self.dtype, self._bytes(), self.offset, order="CF"[self.fortran])  # type: ignore[arg-type]
             return np.asarray(whole[key])
 
+    def rows(self, rows: slice) -> np.ndarray:
+        """``self[:, rows]``. For a few planes, reading costs less than mapping the file does."""
+        if not self.is_mapped or self.fortran:
+            return self[:, rows]
+        out = np.empty((self.shape[0], len(range(self.shape[1])[rows]), *self.shape[2:]), self.dtype)
+        with reading(self.path, "the file that was opened"), self.path.open("rb", buffering=0) as file:
+            for index, plane in enumerate(out):
+                file.seek(self.offset + (index * self.shape[1] + (rows.start or 0)) * plane[0].nbytes)
+                if file.readinto(plane.view(np.uint8)) < plane.nbytes:
+                    raise EOFError("it has become shorter")
+        return out
+
     @property
     def is_mapped(self) -> bool:
         """Whether it is read straight from a disk, and not from a copy of the whole file."""

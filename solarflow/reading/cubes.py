@@ -10,6 +10,7 @@ from solarflow.io.fits_files import Image
 from solarflow.io.lazy_arrays import Patch
 from solarflow.io.sources import AnyPath, reading
 
+_CACHED_VALUES = 2**17
 _ORDER = ("y", "x", "stokes", "wavelength")
 
 
@@ -29,7 +30,7 @@ class Cubes:
         whole = {"time": frame, "stokes": slice(None), "wavelength": span}
         keys = [tuple({**whole, "y": y, "x": x}.get(axis, 0) for axis in self.axes) for y, x in patches]
         with reading(self.paths[number], "the cube that was opened", RuntimeError):
-            pieces = array.pieces(keys) if isinstance(array, Image) else [np.asarray(array[key]) for key in keys]
+            pieces = array.pieces(keys, None) if isinstance(array, Image) else [np.asarray(array[key]) for key in keys]
         return list(map(self._ordered, pieces))
 
     def _ordered(self, piece: np.ndarray) -> np.ndarray:
@@ -39,4 +40,8 @@ class Cubes:
                 piece = piece.take(picks, axes.index(axis))
         absent = [axis for axis in _ORDER if axis not in axes]
         piece = piece.reshape(piece.shape + (1,) * len(absent)).transpose(list(map([*axes, *absent].index, _ORDER)))
-        return np.array(piece, np.float32, order="C")
+        out, step = np.empty(piece.shape, np.float32), max(_CACHED_VALUES // piece[0].size, 1)
+        for first in range(0, len(out), step):
+            # Gathered before they are turned: planes that lie a power of two apart evict each other from the cache.
+            out[first : first + step] = piece[first : first + step].astype(np.float32, order="K")
+        return out

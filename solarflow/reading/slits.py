@@ -41,7 +41,7 @@ class Slits:
         return blocks
 
     def access(self, whole_slits: bool) -> dict[str, Any]:
-        """The fields of a `Scan` that read these slits. It takes `whole_slits` if opening a file costs much."""
+        """The fields of a `Scan` that read these slits. Take `whole_slits` where a part costs nearly as much."""
         rows = self.shape[1]
         places = list(self.columns)
         sampled = (places[index] for index in evenly(len(places), _SAMPLED_SLITS))

@@ -14,8 +14,8 @@ from solarflow.reading.spectral_keywords import refuse_unless, uncoupled, undist
 
 #: Where the pipeline puts the slit-averaged centre of 6301.5, in Å.
 REGISTERED_CENTER = 6301.5091
-#: What `SPBSHFT` says that each of I, Q, U, V must be multiplied by.
-_BIT_SHIFTS = {0: (1, 1, 1, 1), 1: (2, 1, 1, 1), 2: (2, 1, 1, 2), 3: (2, 2, 2, 2)}
+#: For each `SPBSHFT`, those of I, Q, U, V that were halved.
+_HALVED = {0: np.s_[:0], 1: np.s_[:1], 2: np.s_[::3], 3: np.s_[:]}
 #: Stored counts within this of zero can be noise in a dark spectrum.
 _DARK = 2000
 _MAX_INDEX, _MAX_ROWS, _MAX_SAMPLES = 8191, 4096, 1024
@@ -59,14 +59,14 @@ def read_header(path: AnyPath) -> Slit:
 
 def read_counts(slit: Slit, rows: slice) -> np.ndarray:
     """(row, stokes, sample) in data numbers."""
-    counts = slit.image[:, rows].transpose(1, 0, 2)
+    counts = slit.image.rows(rows)
     # I is unsigned but stored as signed 16 bits. A wrapped spectrum is bright, whereas off the limb
     # a negative value is noise.
-    intensity = counts[:, 0]
-    lit = abs(intensity).mean(axis=1, keepdims=True) > _DARK
-    intensity[intensity < np.where(lit, 0, -_DARK)] += 65536
-    counts *= np.array(_BIT_SHIFTS[slit.bit_shift], np.float32)[:, None]
-    return counts
+    if ((intensity := counts[0]) < 0).any():
+        lit = abs(intensity).mean(axis=1, keepdims=True) > _DARK
+        intensity[intensity < np.where(lit, 0, -_DARK)] += 65536
+    counts[_HALVED[slit.bit_shift]] *= 2
+    return counts.transpose(1, 0, 2)
 
 
 def _describe(image: Image, keywords: Keywords) -> Slit:
@@ -76,7 +76,7 @@ def _describe(image: Image, keywords: Keywords) -> Slit:
         # Before sp_prep 1.05 both keywords were stale, although the data already rose in wavelength.
         dispersion = HINODE_DISPERSION
         center = REGISTERED_CENTER + dispersion * (138 - (number("SPCCDIY0") + number("SPCCDIY1")) / 2)
-    if (bit_shift := number("SPBSHFT")) not in _BIT_SHIFTS:
+    if (bit_shift := number("SPBSHFT")) not in _HALVED:
         raise SolarflowError(f"{path} has SPBSHFT = {bit_shift:g}; the known values are 0 to 3.")
     if not 0 <= (position := int(number("SLITINDX"))) <= _MAX_INDEX:
         raise SolarflowError(f"{path} has SLITINDX = {position}; the limit is 0 to {_MAX_INDEX}.")
