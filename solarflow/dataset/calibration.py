@@ -107,4 +107,4 @@ def velocity_offset(dataset: xr.Dataset, chunks: Mapping[Hashable, Any]) -> xr.V
     if "velocity_offset" in dataset.coords:
         offset = offset + bare(dataset, "velocity_offset")
     redshift = offset.variable.astype(np.float32)
-    return redshift.chunk({dim: chunks[dim] for dim in offset.dims}) if chunks else redshift.compute()
+    return redshift.chunk({dim: chunks.get(dim, -1) for dim in offset.dims}) if chunks else redshift.compute()

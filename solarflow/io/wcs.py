@@ -91,7 +91,9 @@ def read_grid(keywords: Keywords, axes: tuple[int, int] = (1, 2)) -> Grid | None
     except ValueError:  # not angles, or a matrix that spans no area
         return None
     rows = rows[::-1] if keywords.text(f"CTYPE{axes[0]}").upper().startswith("HPLT") else rows
-    return Grid(*map(float, [*rows[:, 2], *wcs.crpix, *rows[:, :2].ravel()])) if np.linalg.det(rows[:, :2]) else None
+    # wcslib works in degrees, which would leave 0.5″ as 0.5000000000000001.
+    numbers = [float(f"{number:.15g}") for number in (*rows[:, 2], *wcs.crpix, *rows[:, :2].ravel())]
+    return Grid(*numbers) if np.linalg.det(rows[:, :2]) else None
 
 
 def fits_header(atm: xr.Dataset, name: str) -> fits.Header:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,10 @@ def of_graph(tiling: Tiling) -> str:
 
 
 def of_setting(value: Any) -> str:
-    """Of any argument of an operation."""
-    return digest(value.to_dict()) if isinstance(value, Instrument) else tokenize(value)
+    """Of any argument of an operation. A dataclass goes by its fields, so that moving its code changes nothing."""
+    if isinstance(value, Instrument):
+        return digest(value.to_dict())
+    return tokenize((getattr(value, "name", None), asdict(value)) if is_dataclass(value) else value)  # type: ignore[arg-type]
 
 
 def differences(one: Mapping[str, str], other: Mapping[str, str]) -> str:
