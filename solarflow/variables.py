@@ -38,6 +38,7 @@ class Parameter:
     bounds: tuple[float, float] = (-math.inf, math.inf)
     limits: tuple[float, float] = (-math.inf, math.inf)
     dim: str | None = None
+    has_error: bool = True
 
 
 _INF = math.inf
@@ -56,10 +57,20 @@ PARAMETERS = {
         Parameter("source_gradient", None, "source function gradient times mu", (0, _INF)),
         Parameter("filling_factor", "1", "magnetic filling factor", (0.02, 1), (0, 1)),
         Parameter("quiet_shift", "km/s", "shift of the non-magnetic profile", (-10, 10), (-20, 20)),
+        Parameter("quiet_broadening", "1", "non-magnetic over magnetic Doppler width", (0.3, 3), (0.05, 20)),
+        Parameter("quiet_contrast", "1", "non-magnetic over magnetic continuum", limits=(0, _INF), has_error=False),
+        Parameter("line_ratio", "1", "relative opacity of the lines, over that at 5500 K", (0.05, 20), (1e-3, 1e3)),
+        Parameter("los_flux_density", "G", "line-of-sight flux density"),
+        Parameter("transverse_flux_density", "G", "transverse flux density", limits=(0, _INF)),
+        Parameter("flux_density_correlation", "1", "correlation of the flux densities' errors", has_error=False),
     )
 }
-#: The values of a pixel that its field fills. Maps that lack these two have them.
+FLUX_DENSITIES = ("los_flux_density", "transverse_flux_density")
+FLUX_CORRELATION = "flux_density_correlation"
+#: The values of a pixel that its field fills.
 FILLED = {"filling_factor": 1.0, "quiet_shift": 0.0}
+#: Maps that lack any of these have it at this value.
+NEUTRAL = {**FILLED, "quiet_broadening": 1.0, "quiet_contrast": 1.0, "line_ratio": 1.0}
 #: The parameters that make a flux density. A fit reports the correlation of the errors of each pair that it has.
 FIELD_PARAMETERS = ("field_strength", "inclination", "azimuth", "filling_factor")
 CORRELATIONS = {f"{a}_{b}_correlation": (a, b) for a, b in combinations(FIELD_PARAMETERS, 2)}
@@ -101,6 +112,7 @@ class Status(IntFlag):
     NO_QUIET_SUN = 32
     OUT_OF_TRAINING = 64
     AZIMUTH_UNCONSTRAINED = 128
+    POOR_FIT = 256
 
 
 #: Fits that should not be believed. The other flags qualify a fit that is sound.
@@ -123,7 +135,8 @@ def map_attributes(profile_units: str = "1", among: Mapping[str, Parameter] = PA
     """CF attributes of the maps of these parameters and of their fit, in the order in which a result has them."""
     attributes: dict[str, dict[str, Any]] = {}
     for (suffix, prefix), (name, one) in product((("", ""), ("_error", "standard deviation of the ")), among.items()):
-        attributes[name + suffix] = {"units": one.units or profile_units, "long_name": prefix + one.long_name}
+        if one.has_error or not suffix:
+            attributes[name + suffix] = {"units": one.units or profile_units, "long_name": prefix + one.long_name}
     for name, (a, b) in CORRELATIONS.items():
         if a in among and b in among:
             attributes[name] = {"units": "1", "long_name": f"correlation of the errors of {a} and {b}"}

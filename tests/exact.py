@@ -30,7 +30,11 @@ def stokes(parameters, wavelength, lines):
     gamma, chi = np.radians(gamma), np.radians(chi)
     w = {q: 0 for q in (1, 0, -1)}
     for line in lines:
-        rest = line.wavelength
+        rest, above = (
+            line.wavelength,
+            0 if None in (line.excitation, lines[0].excitation) else line.excitation - lines[0].excitation,
+        )
+        opacity = 10 ** (line.log_gf - lines[0].log_gf - (abs(above) > 0.05) * above * 5040 / 5500)
         doppler = 1e-3 * width * rest / lines[0].wavelength
         for lower in np.arange(-line.j_lower, line.j_lower + 1):
             for q in w:
@@ -38,7 +42,7 @@ def stokes(parameters, wavelength, lines):
                     strength = 3 * three_j(line.j_upper, line.j_lower, 1, -upper, lower, q) ** 2
                     split = 4.668645e-13 * rest**2 * field * (line.g_lower * lower - line.g_upper * upper)
                     u = (wavelength - rest - rest * v / C - split) / doppler
-                    w[q] = w[q] + 10 ** (line.log_gf - lines[0].log_gf) * strength * wofz(u + 1j * a)
+                    w[q] = w[q] + opacity * strength * wofz(u + 1j * a)
     blue, pi, red = w[1], w[0], w[-1]
     i = 1 + eta0 / 2 * (pi * np.sin(gamma) ** 2 + (blue + red) * (1 + np.cos(gamma) ** 2) / 2).real
     linear = eta0 / 2 * (pi - (blue + red) / 2) * np.sin(gamma) ** 2

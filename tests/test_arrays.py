@@ -120,7 +120,9 @@ def test_the_input_is_left_untouched(obs):
 
 
 def test_results_describe_themselves(expected, tmp_path):
-    assert set(expected.data_vars) == {*NAMES, *(f"{name}_error" for name in NAMES), *CORRELATIONS, "chi2", "status"}
+    measured = (*NAMES, "quiet_broadening", "los_flux_density", "transverse_flux_density")
+    others = (*CORRELATIONS, "flux_density_correlation", "quiet_contrast", "chi2", "status")
+    assert set(expected.data_vars) == {*measured, *(f"{name}_error" for name in measured), *others}
     assert all("long_name" in variable.attrs for variable in expected.data_vars.values())
     assert (expected.field_strength.units, expected.los_velocity_error.units) == ("G", "km/s")
     assert expected.status.flag_meanings.split()[expected.status.flag_masks.index(4)] == "weak_signal"

@@ -116,23 +116,28 @@ class Toy(Atmosphere):
     def alternatives(self, start):
         yield np.where(self.where("azimuth"), (start + 90) % 180, start)
 
-    def prior(self):
+    def prior(self, problem):
         if self.roughness is None:
-            return super().prior()
+            return super().prior(problem)
         differences = np.diff(np.eye(len(self.names))[FIELDS:], axis=0) / self.roughness
         return np.zeros(len(self.names)), differences.T @ differences
 
-    def derive(self, problem, block, records):
-        return {f"core_depth{suffix}": 100 * records[f"line_depth{suffix}"] for suffix in ("", "_error")}
+    def derive(self, problem, block, fits):
+        return {"core_depth": 100 * fits.parameters[:, DEPTH], "core_depth_error": 100 * fits.errors[:, DEPTH]}
 
 
 QUIET = quiet_profile(HINODE)
 each = pytest.mark.parametrize("atmosphere", [as_atmosphere(name) for name in ATMOSPHERES], ids=list(ATMOSPHERES))
 
 
+def seen_by(atmosphere):
+    unlike = [HINODE.lines[0], replace(HINODE.lines[1], excitation=4.2, log_gf=-0.6)]
+    return replace(HINODE, lines=unlike) if "line_ratio" in atmosphere.by_name else HINODE
+
+
 def drawn(atmosphere, count):
     """From what its networks are trained on."""
-    problem, training = Problem(HINODE, Settings.of(HINODE, atmosphere)), atmosphere.training
+    problem, training = Problem(seen_by(atmosphere), Settings.of(seen_by(atmosphere), atmosphere)), atmosphere.training
     return training.simulate(np.random.default_rng(1), problem, training.prior(), count, False)[2]
 
 
@@ -145,15 +150,17 @@ def scene(atmosphere, shape=(8, 10)):
     for one in atmosphere.parameters:
         values = rows[..., atmosphere.places[one.name]]
         truth[one.name] = (("y", "x", one.dim), values) if one.dim else (("y", "x"), values[..., 0])
-    clean = sf.synthesize(truth, HINODE, QUIET, atmosphere=atmosphere)
+    clean = sf.synthesize(
+        truth, seen_by(atmosphere), QUIET if atmosphere.needs_quiet_profile else None, atmosphere=atmosphere
+    )
     profiles = clean + np.random.default_rng(2).normal(0, NOISE, clean.shape).astype("f4")
     coords = {"noise": ("stokes", [NOISE] * 4), "quiet_profile": ("wavelength", QUIET)}
-    return truth, xr.Dataset({"profiles": profiles}, coords, identity(OBSERVATION, HINODE))
+    return truth, xr.Dataset({"profiles": profiles}, coords, identity(OBSERVATION, seen_by(atmosphere)))
 
 
 @each
 def test_the_jacobian_is_that_of_the_profiles(atmosphere):
-    rows, kernel = drawn(atmosphere, 40), atmosphere.kernel(HINODE, QUIET, 0.1)
+    rows, kernel = drawn(atmosphere, 40), atmosphere.kernel(seen_by(atmosphere), QUIET, 0.1)
     jacobian = synthesize_jacobian(kernel, rows)
     for place in range(atmosphere.size):
         step = np.eye(rows.shape[1])[place] * (0.002 * np.median(abs(rows[:, place])))
@@ -167,7 +174,7 @@ def test_the_jacobian_is_that_of_the_profiles(atmosphere):
 @each
 def test_fits_reach_the_noise_and_their_errors_cover_the_truth(atmosphere):
     truth, obs = scene(atmosphere, (50, 60))
-    atm = sf.invert(obs, atmosphere=atmosphere.name, weak_polarization=0)
+    atm = sf.invert(obs, atmosphere=atmosphere.name, weak_polarization=0 if atmosphere.needs_quiet_profile else None)
     residual = (sf.synthesize(atm) - obs.profiles) / NOISE
     assert (residual.std(["stokes", "wavelength"]) < 1.15).mean() > 0.99
     assert float(atm.chi2.median()) == pytest.approx(1, abs=0.02)
@@ -202,7 +209,10 @@ def test_targets_decode_to_their_parameters(atmosphere):
     targets = training.encode(rows, frame, True)
     assert targets.shape[1] == len(training.importance)
     assert (
-        np.median(training.misses(training.decode(targets, frame), rows) / training.error_units(frame), 0).max() < 1e-3
+        np.median(
+            training.misses(training.decode(targets, frame), training.outcomes(rows)) / training.error_units(frame), 0
+        ).max()
+        < 1e-3
     )
 
 
@@ -256,7 +266,7 @@ def test_the_toy_trains_a_network_that_invert_finds_only_for_it(tmp_path, monkey
     model.save(tmp_path / "toy.safetensors")
     xr.testing.assert_identical(sf.evaluate(tmp_path / "toy.safetensors", obs).result, alone)
     assert sf.invert(obs).model_hash == sf.invert(obs, atmosphere=Toy((0, -1))).model_hash == "none"
-    with pytest.raises(sf.SolarflowError, match="its atmosphere is Toy"):
+    with pytest.raises(sf.SolarflowError, match="its atmosphere is 'toy'"):
         sf.invert(obs, model=model)
     with pytest.raises(sf.SolarflowError, match="for Milne-Eddington"):
         sf.train(coarse, "direct", atmosphere="toy")

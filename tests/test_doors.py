@@ -269,7 +269,7 @@ def test_a_prior_and_profiles(spot, other):
 def test_evaluate_takes_a_masked_reference_in_other_units(inverted_spot, other):
     obs, atm = inverted_spot
     found = sf.evaluate(obs=obs, reference=other.where(other.x < 20))
-    expected = sf.compare(found.result, atm.where(atm.x < 20))
+    expected = sf.compare(found.result, atm.where(atm.x < 20), found.statistics.parameter.values.tolist())
     np.testing.assert_allclose(found.statistics.rms, expected.rms, rtol=1e-5)
 
 

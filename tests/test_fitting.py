@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import solarflow as sf
 from solarflow import Status
 from solarflow.atmospheres.milne_eddington.parameters import NAMES
+from solarflow.dataset.layout import OBSERVATION, identity
 from solarflow.fitting import search as solver
 from solarflow.nn.projected.network import GatedNetwork
 from solarflow.nn.recipe import Prediction
@@ -93,11 +94,16 @@ def test_errors_of_all_eleven_parameters_cover_the_truth(method):
         assert coverage(atm, truth, name, measured) == pytest.approx(0.68, abs=0.04), name
 
 
-def test_errors_cover_the_truth_when_a_free_filling_factor_is_really_1():
+@pytest.mark.parametrize("atmosphere", ["milne-eddington", "quiet-profile"])
+def test_errors_cover_the_truth_when_a_free_filling_factor_is_really_1(atmosphere):
     truth = atmospheres(5000, seed=4)
-    atm = sf.invert(observe(truth, HINODE), HINODE)
+    atm = sf.invert(observe(truth, HINODE), HINODE, atmosphere=atmosphere)
     for name in VECTOR_AND_FLOW:
-        assert coverage(atm, truth, name, truth.field_strength > 300) == pytest.approx(0.68, abs=0.04), name
+        covered = coverage(atm, truth, name, truth.field_strength > 300)
+        if (name, atmosphere) == ("los_velocity", "milne-eddington"):
+            assert 0.64 < covered < 0.8  # the pixel's mean allows for a faint second part, which is not there
+        else:
+            assert covered == pytest.approx(0.68, abs=0.04), name
 
 
 def test_errors_grow_where_the_model_fits_badly():
@@ -109,10 +115,10 @@ def test_errors_grow_where_the_model_fits_badly():
     assert (bad.field_strength_error / good.field_strength_error).median() > 3
 
 
-def test_weak_pixels_hold_the_filling_factor_and_show_no_strong_fields():
+def test_with_a_quiet_profile_weak_pixels_hold_the_filling_factor():
     truth = atmospheres(1500)
     truth["field_strength"] = xr.where(truth.field_strength < 300, truth.field_strength / 15, truth.field_strength)
-    atm = sf.invert(observe(truth, HINODE), HINODE)
+    atm = sf.invert(observe(truth, HINODE), HINODE, atmosphere="quiet-profile")
     weak = truth.field_strength.values < 10
     assert flagged(atm, Status.WEAK_SIGNAL)[weak].all()
     assert not flagged(atm, Status.WEAK_SIGNAL)[truth.field_strength > 500].any()
@@ -122,20 +128,22 @@ def test_weak_pixels_hold_the_filling_factor_and_show_no_strong_fields():
     assert miss(atm, truth, "los_velocity")[weak].max() < 0.05
 
 
-def test_without_quiet_sun_the_filling_factor_is_held_and_flagged():
+def test_a_lack_of_quiet_sun_is_flagged_where_it_matters():
     obs = observe(atmospheres(200).where(lambda atm: atm.field_strength > 800, drop=True), HINODE)
     atm = sf.invert(obs, HINODE)
+    np.testing.assert_array_equal(flagged(atm, Status.NO_QUIET_SUN), atm.filling_factor < 1)
+    atm = sf.invert(obs, HINODE, atmosphere="quiet-profile")
     assert flagged(atm, Status.NO_QUIET_SUN).all()
     assert (atm.filling_factor == 1).all()
     assert atm.chi2.median() < 1.2
     with pytest.raises(sf.SolarflowError, match="quiet_profile"):
-        sf.invert(obs, HINODE, fixed={"filling_factor": 0.5})
+        sf.invert(obs, HINODE, fixed={"filling_factor": 0.5}, atmosphere="quiet-profile")
 
 
-@given(st.sets(st.sampled_from(NAMES), min_size=1, max_size=6))
-def test_any_parameters_can_be_fixed(names):
+@given(st.sets(st.sampled_from(NAMES), min_size=1, max_size=6), st.booleans())
+def test_any_parameters_can_be_fixed(names, own):
     values = dict(zip(NAMES, [1400, 55, 120, 0.8, 28, 14, 0.2, 0.25, 0.7, 0.6, -1], strict=True))
-    quiet, fixed = quiet_profile(SHARP), {name: values[name] for name in names}
+    quiet, fixed = None if own else quiet_profile(SHARP), {name: values[name] for name in names}
     atm = sf.invert(observe(values, SHARP, quiet=quiet), SHARP, noise=NOISE, fixed=fixed, quiet_profile=quiet)
     assert atm.status == 0
     assert atm.chi2 < 1.3
@@ -166,7 +174,7 @@ def test_a_fit_cut_short_is_flagged_and_finite(monkeypatch):
 
 def test_restarts_rescue_a_hopeless_start(monkeypatch):
     hopeless = np.array([5500, 90, 0, 15, 8, 1, 0, 0.5, 0.5, 1, 0], np.float32)
-    prediction = Prediction(*[np.tile(hopeless, (500, 1))] * 2, np.zeros(500, bool))
+    prediction = Prediction(*[np.tile(hopeless, (500, 1))] * 2, np.zeros((500, 0)), np.zeros(500, bool))
     monkeypatch.setattr(GatedNetwork, "predict", lambda *_: prediction)
     obs = observe(atmospheres(500), HINODE)
     atm = plain_fit(obs, HINODE, method="refined", weights=[1, 1, 1, 1])
@@ -207,9 +215,9 @@ def test_noise_may_vary_over_pixels_and_wavelengths():
     assert coverage(atm, truth, "field_strength", truth.field_strength > 300) == pytest.approx(0.68, abs=0.04)
 
 
+@pytest.mark.parametrize("quiet", [None, quiet_profile(HINODE)], ids=["own", "given"])
 @pytest.mark.parametrize("method", ["refined", "least-squares", "network"])
-def test_bad_pixels_are_flagged_and_leave_the_others_untouched(method):
-    quiet = quiet_profile(HINODE)
+def test_bad_pixels_are_flagged_and_leave_the_others_untouched(method, quiet):
     obs = observe(partly_filled(100), HINODE, quiet=quiet)
     spoiled, rng = obs.copy(), np.random.default_rng(0)
     spoiled[0], spoiled[5, 2, 40], spoiled[17, 0, 3], spoiled[18], spoiled[30, 3, 70] = np.nan, np.nan, np.inf, 0, 1e30
@@ -218,20 +226,22 @@ def test_bad_pixels_are_flagged_and_leave_the_others_untouched(method):
     spoiled[60, :, 50:] = 0
     spoiled[99] = -obs[99]
     bad = np.isin(range(100), [0, 5, 17, 18, 30, 40, 41, 60, 99])
-    clean, atm = (sf.invert(cube, HINODE, method, noise=NOISE, quiet_profile=quiet) for cube in (obs, spoiled))
+    calibrated = {**identity(OBSERVATION, HINODE), "continuum_level": 1.0}
+    scans = (xr.Dataset({"profiles": cube}, attrs=calibrated) for cube in (obs, spoiled))
+    clean, atm = (sf.invert(scan, HINODE, method, noise=NOISE, quiet_profile=quiet) for scan in scans)
     assert (atm.status[bad] == Status.BAD_INPUT).all()
     assert atm.drop_vars("status").isel(pixel=bad).to_dataarray().isnull().all()
     xr.testing.assert_identical(atm.isel(pixel=~bad), clean.isel(pixel=~bad))
     assert np.isfinite(clean.to_dataarray()).all()
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from(["refined", "least-squares", "network"]))
-def test_any_positive_spectrum_gets_finite_values(seed, method):
+@given(st.integers(0, 2**32 - 1), st.sampled_from(["refined", "least-squares", "network"]), st.booleans())
+def test_any_positive_spectrum_gets_finite_values(seed, method, own):
     rng = np.random.default_rng(seed)
     rubbish = rng.uniform(-1, 1, (8, 4, 112)) * 10 ** rng.uniform(-6, -0.5, (8, 4, 1))
     rubbish[:, 0] += 1
     obs = xr.DataArray(rubbish, dims=("pixel", "stokes", "wavelength"))
-    atm = sf.invert(obs, HINODE, method, noise=NOISE, quiet_profile=quiet_profile(HINODE))
+    atm = sf.invert(obs, HINODE, method, noise=NOISE, quiet_profile=None if own else quiet_profile(HINODE))
     assert np.isfinite(atm.to_dataarray()).all()
 
 
@@ -246,6 +256,7 @@ def test_any_positive_spectrum_gets_finite_values(seed, method):
         ({"weights": [1, -1, 1, 1]}, "negative"),
         ({"fixed": {"filling_factor": 2}}, "range"),
         ({"fixed": {"doppler_width": 0.03}}, "range"),
+        ({"fixed": {"los_flux_density": 100}}, "Unknown parameter"),
         ({"bounds": {"damping": (1, 0)}}, "rising"),
         ({"fixed": {}, "quiet_profile": np.ones(5)}, "112 samples"),
         ({"quiet_sun_velocity": -0.3}, "zero point"),

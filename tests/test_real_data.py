@@ -16,6 +16,10 @@ def sunspot(real_data):
     return sf.invert(sf.open_stokes(real_data / "hinode-sunspot")).compute()
 
 
+def polarization(obs):
+    return np.sqrt((obs.profiles.isel(stokes=slice(1, 4)) ** 2).sum("stokes")).max("wavelength").values
+
+
 def test_the_plain_model_reaches_the_reference_minima(real_data):
     obs, instrument, parameters, best = slits.real(real_data)
     atm = sf.invert(obs, instrument, noise=slits.REFERENCE_NOISE, weights=[1, 1, 1, 1], fixed=PLAIN)
@@ -54,19 +58,49 @@ def test_plage_has_kilogauss_fields_in_part_of_the_pixel(sunspot):
 
 def test_weak_pixels_are_clean(real_data, reference):
     for path in sorted(real_data.glob("hinode-*/*.fits")):
-        atm = sf.invert(sf.open_stokes(path)).isel(x=0).compute()
-        weak = (atm.status.values & Status.WEAK_SIGNAL) > 0
+        obs = sf.open_stokes(path).isel(x=0).compute()
+        atm, weak = sf.invert(obs), polarization(obs) < 0.018
         plain = np.load(reference / f"fit_{path.stem}.npz")["parameters"]
         assert weak.mean() > 0.3
-        assert atm.field_strength[weak].max() < 500
+        assert np.hypot(atm.los_flux_density, atm.transverse_flux_density)[weak].max() < 500
         assert (atm.los_velocity - plain[:, 3])[weak].std() < 0.1
+        assert (atm.los_velocity - sf.invert(obs, fixed=PLAIN).los_velocity)[weak].std() < 0.05
         assert abs(atm.los_velocity[weak].mean()) < 0.15
+        assert sf.flagged(atm, "poor_fit").mean() < 0.05
+
+
+def test_flux_does_not_depend_on_brightness(real_data, sunspot):
+    obs = sf.open_stokes(real_data / "hinode-sunspot").compute()
+    plage = (sf.continuum(sunspot) > 0.9) & (abs(sunspot.los_flux_density) > 100)
+    assert plage.sum() > 50
+    for gain in (0.9, 1.1):
+        ratio = sf.invert(obs.assign(profiles=gain * obs.profiles)).los_flux_density / sunspot.los_flux_density
+        assert abs(ratio - 1).where(plage).quantile(0.9) < 0.02
+    umbra = (sunspot.los_flux_density / sf.invert(obs, atmosphere="quiet-profile").los_flux_density)[140:176]
+    assert abs(umbra - 1).max() < 0.05
+
+
+def test_a_real_map_has_no_edge_where_the_signal_fades(real_data):
+    """Flux for each unit of V, across the polarization at which the model with a quiet profile changes its form."""
+    cube, instrument = slits.intensity_and_circular(real_data)
+    cube = cube.isel(y=slice(None, None, 2))
+    atm = sf.invert(cube, instrument, fixed={})
+    signal = abs(cube.sel(stokes="V")).max("wavelength") / sf.continuum(atm)
+    gain = abs(atm.los_flux_density) / signal
+    steps = np.array(
+        [gain.where((signal > low) & (signal < 1.25 * low)).median() for low in 0.012 * 1.25 ** np.arange(8)]
+    )
+    assert abs(steps[1:] / steps[:-1] - 1).max() < 0.08
 
 
 def test_both_starts_find_the_same_minima(real_data, sunspot):
-    classical = sf.invert(sf.open_stokes(real_data / "hinode-sunspot"), method="least-squares").compute()
-    ratio = (classical.chi2 / sunspot.chi2).drop_sel(x=353)
-    assert (abs(ratio - 1) < 0.02).mean() > 0.98
+    obs = sf.open_stokes(real_data / "hinode-sunspot").drop_sel(x=353).compute()
+    classical, refined = sf.invert(obs, method="least-squares"), sunspot.drop_sel(x=353)
+    # A weak pixel's result is no minimum, and has other χ² for the same flux.
+    assert (abs(classical.chi2 / refined.chi2 - 1).values[polarization(obs) > 0.02] < 0.02).mean() > 0.98
+    assert (abs(classical.los_flux_density - refined.los_flux_density) < refined.los_flux_density_error).mean() > 0.98
+    classical, refined = (sf.invert(obs, None, one, atmosphere="quiet-profile") for one in ("least-squares", "refined"))
+    assert (abs(classical.chi2 / refined.chi2 - 1) < 0.02).mean() > 0.98
 
 
 def test_the_shipped_network_alone(real_data, reference):

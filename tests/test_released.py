@@ -1,4 +1,4 @@
-"""What released versions wrote opens whole, and their jobs go on. See released/README.md."""
+"""What released versions wrote opens whole, and is never mixed with results of another model. See released/README.md."""
 
 import shutil
 import tarfile
@@ -10,6 +10,7 @@ import xarray as xr
 import zarr
 
 import solarflow as sf
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
 
 import slits
 from synthetic import PLAIN
@@ -58,23 +59,33 @@ def test_maps(released, name):
     assert sf.jobs.status(released / name).state == "finished"
 
 
-def test_a_half_finished_job_resumes(released):
+def test_a_half_finished_job_is_not_completed_with_another_model(released):
     store = released / "unfinished.zarr"
     assert sf.jobs.status(store).state == "interrupted"
-    report = sf.jobs.invert(released / "profiles.zarr", store)
-    assert (report.resumed, report.done) == (8, 32)
-    resumed, undisturbed = sf.open_maps(store).compute(), sf.open_maps(released / "maps.zarr").compute()
-    xr.testing.assert_identical(resumed.isel(x=1), undisturbed.isel(x=1))
-    assert_shows_the_spot(resumed)
+    with pytest.raises(FileExistsError, match=r"other settings.*overwrite"):
+        sf.jobs.invert(released / "profiles.zarr", store)
+    assert sf.jobs.invert(released / "profiles.zarr", store, overwrite=True).done == 32
+    assert_shows_the_spot(sf.open_maps(store))
 
 
-def test_a_series_grows(released):
+def test_nor_is_a_series_extended(released):
     store = released / "series.zarr"
     before = sf.open_maps(store).compute()
-    assert sf.jobs.invert([scan(released, 2)], store, series=True).resumed == 64
-    series = sf.open_maps(store).compute()
-    xr.testing.assert_equal(series.isel(time=slice(2)), before)
-    assert_shows_the_spot(series.isel(time=2))
+    with pytest.raises(sf.SolarflowError, match="differs from"):
+        sf.jobs.invert([scan(released, 2)], store, series=True)
+    xr.testing.assert_equal(sf.open_maps(store).isel(time=slice(2)).compute(), before)
+
+
+def test_its_model_gives_its_maps_again(released):
+    obs, atm = sf.open_stokes(released / "profiles.zarr"), sf.open_maps(released / "maps.zarr").compute()
+    again = sf.invert(obs, atmosphere="quiet-profile").compute()
+    assert again.model_hash == atm.model_hash
+    for name in NAMES:
+        assert (abs(again[name] - atm[name]) <= 0.1 * atm[f"{name}_error"]).all(), name
+    redone = sf.reinvert(atm, obs, atm.y >= 0, weights=[1, 1, 1, 1]).compute()
+    assert set(redone) == {*atm, "reinversion"}
+    assert_shows_the_spot(redone)
+    np.testing.assert_allclose(sf.flux_density(atm).los_flux_density, again.los_flux_density, atol=1)
 
 
 def test_a_model(released):
@@ -87,13 +98,11 @@ def test_a_model(released):
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:-3])])
-def test_a_lost_chunk_is_named_and_computed_again(released, harm):
+def test_a_lost_chunk_is_named(released, harm):
     store = released / "maps.zarr"
     harm(store / "inclination/c/0/2")
     with pytest.raises(sf.SolarflowError, match="damaged: inclination/c/0/2"):
         sf.open_maps(store).compute()
-    assert sf.jobs.invert(released / "profiles.zarr", store).resumed == 24
-    assert_shows_the_spot(sf.open_maps(store))
 
 
 def test_overwriting(released):
@@ -104,7 +113,7 @@ def test_overwriting(released):
     sf.jobs.invert(released / "profiles.zarr", released / "maps.zarr", overwrite=True, method="network")
     assert "chi2" not in sf.open_maps(released / "maps.zarr")
     scans, series = [scan(released, number) for number in range(2)], released / "series.zarr"
-    for given in (scans[1:], scans):
+    for given in (scans, scans[1:]):
         sf.jobs.invert(given, series, series=True, overwrite=True)
         assert sf.open_maps(series).sizes["time"] == 2
         assert_shows_the_spot(sf.open_maps(series))

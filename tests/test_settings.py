@@ -85,7 +85,7 @@ def test_a_result_gives_back_the_keywords_of_invert(inverted_spot):
     obs = inverted_spot[0].isel(x=slice(2))
     given = {"weights": [1, 2, 2, 4], "fixed": {"damping": 0.3}, "bounds": {"source_function": (0.1, np.inf)}}
     given |= {"method": "least-squares", "weak_polarization": 0.01, "quiet_sun_velocity": -0.3}
-    assert_same(read_settings(sf.invert(obs, **given)), Settings.of(HINODE, as_atmosphere("milne-eddington"), **given))
+    assert_same(read_settings(sf.invert(obs, **given)), Settings.of(HINODE, as_atmosphere("quiet-profile"), **given))
 
 
 def test_a_reinversion_keeps_the_zero_of_velocity_of_its_result(inverted_spot):
@@ -104,8 +104,8 @@ def test_joined_scans_are_refused_only_for_the_part_of_the_calibration_that_is_n
     )
     for scans in (joined, joined.drop_vars("line_center")):
         with pytest.raises(sf.SolarflowError, match="joins scans"):
-            sf.invert(scans)
-    assert (sf.invert(joined.drop_vars("line_center"), fixed={"filling_factor": 1}).chi2 > 0).all()
+            sf.invert(scans, atmosphere="quiet-profile")
+    assert (sf.invert(joined.drop_vars("line_center")).chi2 > 0).all()
 
 
 def test_no_decision_hangs_on_wording(inverted_spot):

@@ -89,7 +89,7 @@ def test_the_quiet_profile_is_shifted_and_mixed_in():
     expected[:, 0] += (1 - alpha) * quiet(SHARP.wavelength / (1 + shift / exact.C))
     assert abs(sf.synthesize(atm, SHARP, quiet(SHARP.wavelength)).values - expected).max() < 1e-4
     with pytest.raises(sf.SolarflowError, match="quiet_profile"):
-        sf.synthesize(atm, SHARP)
+        sf.synthesize(atm, SHARP, atmosphere="quiet-profile")
 
 
 @pytest.mark.parametrize("instrument", [SHARP, INSTRUMENTS["half-integer J"]], ids=["6302", "half-integer J"])

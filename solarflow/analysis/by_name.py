@@ -7,10 +7,11 @@ import xarray as xr
 from solarflow.analysis.components import flux_density, heliographic, vertical_current
 from solarflow.analysis.velocity import continuum
 from solarflow.errors import SolarflowError
+from solarflow.variables import FLUX_DENSITIES
 
 _SOURCES: dict[str, Callable[[xr.Dataset], xr.Dataset]] = {
     "continuum": lambda atm: continuum(atm).to_dataset().assign_attrs(atm.attrs),
-    **dict.fromkeys(("los_flux_density", "transverse_flux_density"), flux_density),
+    **dict.fromkeys(FLUX_DENSITIES, flux_density),
     **dict.fromkeys(("field_west", "field_north", "field_radial"), heliographic),
     "vertical_current": vertical_current,
 }

@@ -6,11 +6,12 @@ import numpy as np
 import xarray as xr
 from scipy.constants import mu_0
 
-from solarflow.analysis.propagation import Measured, derived, propagate
+from solarflow.analysis.propagation import Measured, derived, propagate, with_azimuth
 from solarflow.dataset.maps import Maps
 from solarflow.dataset.placement import Geometry, knows_azimuth, require_grid
 from solarflow.errors import SolarflowError
 from solarflow.geometry.surface import Vector
+from solarflow.variables import FLUX_CORRELATION, FLUX_DENSITIES
 
 _DEGREE, _TESLA_PER_GAUSS = np.pi / 180, 1e-4
 
@@ -25,9 +26,7 @@ def flux_density(atm: xr.Dataset) -> xr.Dataset:
     -250
     """
     maps = Maps(atm)
-    inclination = np.radians(maps["inclination"])
-    sin, cos = np.sin(inclination), np.cos(inclination)
-    along, across = _share(maps, cos, {"inclination": -sin}), _share(maps, sin, {"inclination": cos})
+    along, across = _along(maps, 1, 0, None), _along(maps, 0, 1, None)
     return derived(
         maps.dataset,
         {
@@ -107,20 +106,29 @@ def vector_geometry(maps: Maps, disc_centre: bool) -> Geometry:
 def component(geometry: Geometry, direction: Vector, intrinsic: bool = False) -> tuple[Any, Any]:
     """αB · direction, and its error."""
     maps = Maps(geometry.atm)
-    inclination, azimuth = np.radians(maps["inclination"]), maps["azimuth_disambiguated"]
-    angle = np.radians(geometry.azimuth(azimuth))
+    angle = np.radians(geometry.azimuth(maps["azimuth_disambiguated"]))
     sense = np.sign(geometry.azimuth(1.0) - geometry.azimuth(0.0))  # −1 if the array is a mirror image
     outwards = direction[0] * np.cos(angle) + direction[1] * np.sin(angle)
     around = direction[1] * np.cos(angle) - direction[0] * np.sin(angle)
-    sin, cos = np.sin(inclination), np.cos(inclination)
-    slopes = {"inclination": cos * outwards - sin * direction[2], "azimuth": sense * sin * around}
-    return _share(maps, sin * outwards + cos * direction[2], slopes, intrinsic)
+    return _along(maps, direction[2], outwards, sense * around, intrinsic)
 
 
-def _share(maps: Maps, share: Any, per_radian: dict[str, Any], intrinsic: bool = False) -> tuple[Any, Any]:
-    """αB times a `share` that depends on the angles with these slopes, and its error."""
+def _along(maps: Maps, towards: Any, outwards: Any, around: Any, intrinsic: bool = False) -> tuple[Any, Any]:
+    """The same, for a direction with these parts: to the observer, along the azimuth, and across that."""
+    inclination = np.radians(maps["inclination"])
     strength, filling = maps["field_strength"], 1 if intrinsic else maps["filling_factor"]
-    density = filling * strength
-    slopes = {name: _DEGREE * density * slope for name, slope in per_radian.items()}
-    slopes |= {"field_strength": filling * share} | ({} if intrinsic else {"filling_factor": strength * share})
-    return density * share, propagate(maps, slopes)
+    sin, cos, density = np.sin(inclination), np.cos(inclination), filling * strength
+    share = sin * outwards + cos * towards
+    slopes = {"inclination": _DEGREE * density * (cos * outwards - sin * towards), "field_strength": filling * share}
+    slopes |= {} if intrinsic else {"filling_factor": strength * share}
+    turning = {} if around is None else {"azimuth": _DEGREE * density * sin * around}
+    if intrinsic or not all(f"{name}_error" in maps for name in (*FLUX_DENSITIES, *turning)):
+        return density * share, propagate(maps, slopes | turning)
+
+    # A result's own errors hold where the filling factor is not measured, and those to first order do not.
+    along, across = towards * maps["los_flux_density_error"], outwards * maps["transverse_flux_density_error"]
+    variance = along**2 + across**2 + (2 * maps[FLUX_CORRELATION] * along * across if FLUX_CORRELATION in maps else 0)
+    if turning:
+        turned = turning["azimuth"] * maps["azimuth_error"]
+        variance = variance + turned * (turned + 2 * with_azimuth(maps, slopes))
+    return density * share, variance.clip(min=0) ** 0.5

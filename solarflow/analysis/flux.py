@@ -1,7 +1,9 @@
 """Areas on the Sun, and the magnetic flux through them."""
 
+import math
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from solarflow.analysis.components import component, flux_density, vector_geometry
@@ -10,8 +12,17 @@ from solarflow.dataset.frames import own_frame
 from solarflow.dataset.maps import Maps
 from solarflow.dataset.placement import Geometry
 from solarflow.errors import SolarflowError
+from solarflow.physics.ramps import ramp
 
 _CM2_PER_M2 = 1e4
+#: Noise adds (a − bz²) exp(−z²/2) errors to a flux of z errors. These make that right on average both where there is
+#: no field and where fluxes are spread evenly about zero.
+_EXCESS = (4 / math.sqrt(math.pi) - 1 / math.sqrt(2 * math.pi), 4 / math.sqrt(math.pi) - 2 / math.sqrt(2 * math.pi))
+_CERTAIN = 10.0
+#: Over these errors of the azimuth, in degrees, Q and U fall from 5 to 3 times their noise.
+_NOISY_AZIMUTH = (6.0, 10.0)
+#: No noise makes a transverse flux density of this many G, whatever error a misfit gave its azimuth.
+_SURE_FIELD = (400.0, 600.0)
 
 
 def mu(atm: xr.Dataset, *, disc_centre: bool = False) -> xr.DataArray:
@@ -44,12 +55,15 @@ def magnetic_flux(
 ) -> xr.Dataset:
     """The flux through the surface in each frame, in Mx: Σ αBᵣ dA, with the pixels' true areas.
 
+    Where the maps have errors, what noise adds to the unsigned sums is taken out.
+
     Parameters
     ----------
     where
-        A boolean map of the pixels to count. Noise adds to all but the signed flux, so leave weak pixels out.
+        A boolean map of the pixels to count. Weak pixels need not be left out, and hold much of the flux.
     field
-        ``"vector"`` takes Bᵣ from the disambiguated field, and is the default where there is one.
+        ``"vector"`` takes Bᵣ from the disambiguated field, and is the default where there is one. Where the
+        azimuth is lost in noise, the field is taken to be radial.
         ``"line-of-sight"`` takes the field to be radial, so that Bᵣ = B cos γ / μ. The choice is recorded.
     disc_centre
         As for `disambiguate`.
@@ -76,34 +90,55 @@ def magnetic_flux(
     wanted = xr.DataArray(True) if where is None else maps.mask(where)
     counted = wanted & flux.notnull()
 
-    def total(name: str, values: xr.DataArray, among: xr.DataArray) -> Measured:
-        spread = None if error is None else ((error * area) ** 2).where(among, 0).sum(dims, skipna=False) ** 0.5
-        return Measured(values.where(among, 0).sum(dims, skipna=False), spread, "Mx", f"{name} magnetic flux")
+    def total(values: xr.DataArray) -> xr.DataArray:
+        return values.where(counted, 0).sum(dims, skipna=False)
 
+    spread = None if error is None else error * area
+    size, slope = (abs(flux), np.sign(flux)) if spread is None else _without_noise(flux, spread)
+    signed = total(flux)
+    unsigned = np.maximum(total(size), abs(signed))
     parts = {
-        "signed": (flux, counted),
-        "unsigned": (abs(flux), counted),
-        "positive": (flux, counted & (flux > 0)),
-        "negative": (flux, counted & (flux < 0)),
+        "signed": (signed, 1),
+        "unsigned": (unsigned, slope),
+        "positive": ((signed + unsigned) / 2, (1 + slope) / 2),
+        "negative": ((signed - unsigned) / 2, (1 - slope) / 2),
     }
-    totals = {name: total(name, *part) for name, part in parts.items()}
+    totals = {
+        name: Measured(
+            value, None if spread is None else total((gain * spread) ** 2) ** 0.5, "Mx", f"{name} magnetic flux"
+        )
+        for name, (value, gain) in parts.items()
+    }
     totals["area"] = Measured(area.where(counted, 0).sum(dims), None, "cm2", "area that was counted")
     totals["missing_pixels"] = Measured((wanted & ~counted).sum(dims), None, "1", "pixels without data")
     return derived(maps.dataset, totals).assign_attrs(flux_field=field)
 
 
+def _without_noise(flux: xr.DataArray, error: xr.DataArray) -> tuple[Any, Any]:
+    """|flux| less what noise adds to it on average, and the slope of that. Beyond four errors nothing is taken."""
+    z = (flux / error.where(error > 0)).fillna(_CERTAIN).clip(-_CERTAIN, _CERTAIN)
+    bell, excess = np.exp(-(z**2) / 2), _EXCESS[0] - _EXCESS[1] * z**2
+    return abs(flux) - (error * excess * bell).fillna(0), np.sign(flux) + z * (excess + 2 * _EXCESS[1]) * bell
+
+
 def _radial_field(maps: Maps, field: str, disc_centre: bool) -> tuple[Geometry, Any, Any]:
-    if field == "vector":
-        geometry = vector_geometry(maps, disc_centre)
-        return geometry, *component(geometry, geometry.normal)
-    if field != "line-of-sight":
+    if field not in ("vector", "line-of-sight"):
         raise SolarflowError(f"field is 'vector' or 'line-of-sight'; got {field!r}.")
-    geometry, densities = Geometry.of(maps.dataset, disc_centre), Maps(flux_density(maps.dataset))
+    geometry = vector_geometry(maps, disc_centre) if field == "vector" else Geometry.of(maps.dataset, disc_centre)
+    densities = Maps(flux_density(maps.dataset))
     radial, error = (
         densities[name] / geometry.normal[2] if name in densities else None
         for name in ("los_flux_density", "los_flux_density_error")
     )
-    return geometry, radial, error
+    if field == "line-of-sight":
+        return geometry, radial, error
+    vector, vector_error = component(geometry, geometry.normal)
+    if error is None or vector_error is None:
+        return geometry, vector, vector_error
+    noisy = ramp(maps["azimuth_error"], *_NOISY_AZIMUTH) * (
+        1 - ramp(densities["transverse_flux_density"], *_SURE_FIELD)
+    )
+    return geometry, vector + noisy * (radial - vector), vector_error + noisy * (error - vector_error)
 
 
 def _area(geometry: Geometry) -> xr.DataArray:

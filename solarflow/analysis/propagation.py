@@ -22,6 +22,22 @@ class Measured(NamedTuple):
 
 def propagate(maps: Maps, slopes: Mapping[str, Any]) -> xr.DataArray | None:
     """√(gᵀ C g), for the derivatives g with respect to parameters. An absent correlation counts as 0."""
+    if (spread := _spread(maps, slopes)) is None:
+        return None
+    variance: Any = sum(term**2 for term in spread.values())
+    for a, b in combinations(spread, 2):
+        if (name := f"{a}_{b}_correlation") in maps:
+            variance = variance + 2 * maps[name].variable * spread[a].variable * spread[b].variable
+    return variance.clip(min=0) ** 0.5
+
+
+def with_azimuth(maps: Maps, slopes: Mapping[str, Any]) -> Any:
+    """The covariance of such a quantity with the azimuth, over the azimuth's error."""
+    pairs = {name: "_".join(sorted((name, "azimuth"), key=FIELD_PARAMETERS.index)) + "_correlation" for name in slopes}
+    return sum(maps[pairs[name]] * term for name, term in (_spread(maps, slopes) or {}).items() if pairs[name] in maps)
+
+
+def _spread(maps: Maps, slopes: Mapping[str, Any]) -> dict[str, Any] | None:
     needed = [name for name in slopes if name != "filling_factor" or "filling_factor_error" in maps]
     if not all(f"{name}_error" in maps for name in needed):
         return None
@@ -29,11 +45,7 @@ def propagate(maps: Maps, slopes: Mapping[str, Any]) -> xr.DataArray | None:
     if "filling_factor" in spread:
         # Held or resting at 1 it does not scatter: the field's own error is then that of the flux density.
         spread["filling_factor"] = spread["filling_factor"].where(maps["filling_factor"] < 1, 0)
-    variance: Any = sum(term**2 for term in spread.values())
-    for a, b in combinations(spread, 2):
-        if (name := f"{a}_{b}_correlation") in maps:
-            variance = variance + 2 * maps[name].variable * spread[a].variable * spread[b].variable
-    return variance.clip(min=0) ** 0.5
+    return spread
 
 
 def derived(source: xr.Dataset, quantities: Mapping[str, Measured]) -> xr.Dataset:

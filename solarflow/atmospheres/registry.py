@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from solarflow.atmospheres.milne_eddington.models import MilneEddington, PlainMilneEddington
+from solarflow.atmospheres.milne_eddington.default import MilneEddington, TwoExcitations
+from solarflow.atmospheres.milne_eddington.models import PlainMilneEddington, QuietProfileMilneEddington
 from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.variables import MODEL_DIMS, PARAMETERS
 
-#: The fit keeps nine square matrices of lanes on the stack, which this many places fill to 5 MB.
+#: The fit keeps ten square matrices of lanes on the stack, which this many places fill to 6 MB.
 MAX_PLACES = 96
 ATMOSPHERES: dict[str, type[Atmosphere]] = {}
 DEFAULT = "milne-eddington"
@@ -29,7 +30,9 @@ def register(kind: Kind) -> Kind:
 
 
 register(MilneEddington)
+register(TwoExcitations)
 register(PlainMilneEddington)
+register(QuietProfileMilneEddington)
 
 
 def as_atmosphere(given: Atmosphere | str, **options: Any) -> Atmosphere:
@@ -45,6 +48,11 @@ def as_atmosphere(given: Atmosphere | str, **options: Any) -> Atmosphere:
 
 def recorded_atmosphere(settings: Mapping[str, Any]) -> Atmosphere:
     """The inverse of `Atmosphere.record`."""
-    recorded = settings.get("atmosphere", {"name": MilneEddington.name})
+    recorded = settings.get("atmosphere", {"name": QuietProfileMilneEddington.name})
     options = {key: tuple(value) if isinstance(value, list) else value for key, value in recorded.items()}
     return as_atmosphere(str(options.pop("name")), **options)
+
+
+def with_quiet_profile(atmosphere: Atmosphere, wanted: bool) -> Atmosphere:
+    """The default gives way to the paper's model where anything is given that only that one has a use for."""
+    return QuietProfileMilneEddington() if wanted and atmosphere == MilneEddington() else atmosphere

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solarflow.calibration.noise import measure_noise
+from solarflow.calibration.noise import measure_noise, noise_exponent
 from solarflow.errors import SolarflowError
 from solarflow.fitting.estimates import DETECTED, estimate
 from solarflow.fitting.screening import NOISE_FLOOR, filled_with_zeros
@@ -18,6 +18,8 @@ QUIET_POLARIZATION = 0.01
 _CONTINUUM_RANGE = (1e-10, 1e15)
 #: More noise than this, for each Stokes parameter, is no simulation's rounding. In I the lines' wings add to it.
 _NOISY = NOISE_FLOOR * np.array([10, 2, 2, 2])
+#: Darker than this share of the disc, a pixel may be sky.
+_DARKEST = 0.05
 UNKNOWN_NOISE = "The noise cannot be told from the signal in so few pixels and wavelengths. Pass noise (--noise)."
 
 
@@ -29,6 +31,7 @@ class Measurement(NamedTuple):
     quiet_profile: np.ndarray | None
     quiet_pixels: int
     quiet: np.ndarray | None = None  # which pixels those are
+    noise_exponent: float = 0.0  # as in a `Calibration`
 
 
 def measure(
@@ -55,18 +58,28 @@ def measure(
             f"{_CONTINUUM_RANGE[1]:g}. Divide the profiles by a typical value."
         )
     lit = found.physical & (found.continuum > 0.5 * bright)
+    exponent, usual = 0.0, bright
     if noise is None:
         measured = lit & (found.power > 0)
-        noise = _checked_noise(instrument, sample[measured if measured.any() else lit], used, bright)
+        measured = measured if measured.any() else lit
+        noise = _checked_noise(instrument, sample[measured], used, bright)
+        if (noise > _NOISY * bright).any():
+            on_disc = found.physical & (found.continuum > _DARKEST * bright) & ((found.power > 0) | ~used[1:].any())
+            exponent = noise_exponent(instrument, sample[on_disc], used, found.continuum[on_disc])
+            usual = np.median(found.continuum[measured])
     level = np.nan_to_num(noise[1:]).max(initial=0, where=used[1:])
     if (whole := lit & ~filled_with_zeros(found, used, level, bright)).any():
         lit = whole
     threshold = np.maximum(QUIET_POLARIZATION * found.continuum, DETECTED * level)
     quiet = lit & (found.peak < threshold)
     if quiet.sum() < least:
-        return Measurement(float(np.percentile(found.continuum[lit], 90)), noise, None, 0)
-    profile = np.where(instrument.mask, np.nan, sample[quiet, 0].astype(np.float64)).mean(axis=0)
-    return Measurement(float(profile[instrument.continuum_samples].mean()), noise, profile, int(quiet.sum()), quiet)
+        result = Measurement(float(np.percentile(found.continuum[lit], 90)), noise, None, 0)
+    else:
+        profile = np.where(instrument.mask, np.nan, sample[quiet, 0].astype(np.float64)).mean(axis=0)
+        result = Measurement(
+            float(profile[instrument.continuum_samples].mean()), noise, profile, int(quiet.sum()), quiet
+        )
+    return result._replace(noise=noise * (result.continuum / usual) ** exponent, noise_exponent=exponent)
 
 
 def _checked_noise(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:

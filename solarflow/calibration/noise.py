@@ -23,28 +23,50 @@ _MOST_FITTED = 1000
 
 def measure_noise(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:
     """Of (pixel, stokes, sample) profiles: 0 for a parameter that is not `used`, and NaN if it cannot be told."""
+    noise = np.zeros(4)
+    if (variance := _continuum_variance(instrument, sample[:, used])) is None:
+        noise[used] = _from_lines(instrument, sample, used, continuum)
+    else:
+        # Particle hits and the wings of strong fields stand far above the median.
+        noise[used] = np.sqrt(variance.mean(axis=0, where=variance <= 4 * np.median(variance, axis=0)))
+    return noise
+
+
+def noise_exponent(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: np.ndarray) -> float:
+    """The power of each pixel's `continuum` that its noise goes as, up to the photons' 0.5. It is 0 unless it shows."""
+    if len(sample) < _LEAST_FREEDOM:
+        return 0.0
+    polarized = used & (np.arange(4) > 0)
+    if (variance := _continuum_variance(instrument, sample[:, polarized if polarized.any() else used])) is None:
+        step = 1 + len(sample) // _MOST_FITTED
+        variance, continuum = (
+            _residual_variance(instrument, sample[::step], used, continuum.max())[:, None],
+            continuum[::step],
+        )
+    known = np.isfinite(variance).all(axis=1) & (variance > 0).all(axis=1)
+    x, y = np.log(continuum[known]), np.log(variance[known]).mean(axis=1) / 2
+    if len(x) < _LEAST_FREEDOM or x.std() < 1e-3:
+        return 0.0
+    slope = 0.0
+    for _ in range(3):  # without the outliers
+        apart = abs(y - slope * x - np.median(y - slope * x))
+        kept = apart <= 5 * np.median(apart)
+        (slope, _), covariance = np.polyfit(x[kept], y[kept], 1, cov=True)
+    return round(float(min(slope, 0.5)), 3) if slope > max(4 * np.sqrt(covariance[0, 0]), 0.05) else 0.0
+
+
+def _continuum_variance(instrument: Instrument, rows: np.ndarray) -> np.ndarray | None:
+    """(pixel, stokes), from second differences far from the lines. None if there are too few of those."""
     smooth = (abs(instrument.line_offset) > _SMOOTH) & ~instrument.mask
     # Two samples apart: resampling in a pipeline correlates the noise of neighbours.
     x = instrument.wavelength
     even = abs(x[:-4] - 2 * x[2:-2] + x[4:]) < 0.02 * (x[4:] - x[:-4])
-    centers = 2 + np.flatnonzero(smooth[:-4] & smooth[2:-2] & smooth[4:] & even)
-    noise = np.zeros(4)
-    if len(centers) >= 4:
-        noise[used] = _from_continuum(sample[:, used], centers)
-    else:
-        noise[used] = _from_lines(instrument, sample, used, continuum)
-    return noise
-
-
-def _from_continuum(rows: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    """From the second differences about these samples."""
+    if len(centers := 2 + np.flatnonzero(smooth[:-4] & smooth[2:-2] & smooth[4:] & even)) < 4:
+        return None
     curvature = (rows[..., centers - 2] - 2 * rows[..., centers] + rows[..., centers + 2]).astype(np.float64)
     if len(rows) > 100:
         curvature -= curvature.mean(axis=0)  # weak lines, which all pixels share
-    variance = (curvature**2).mean(axis=2) / 6
-    # Particle hits and the wings of strong fields stand far above the median.
-    typical = variance <= 4 * np.median(variance, axis=0)
-    return np.asarray(np.sqrt(variance.mean(axis=0, where=typical)))
+    return np.asarray((curvature**2).mean(axis=2) / 6)
 
 
 def _from_lines(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:
@@ -56,7 +78,8 @@ def _from_lines(instrument: Instrument, sample: np.ndarray, used: np.ndarray, co
     # Chosen by the other parameters, as choosing by its own would favour low noise.
     found = [_floor(spectra[_weakest(power.sum(axis=1) - own), s]) for s, own in enumerate(power.T)]
     bound, flat = np.array(found).T
-    misfit = _residual_noise(instrument, sample[:: 1 + len(sample) // _MOST_FITTED], used, continuum)
+    residuals = _residual_variance(instrument, sample[:: 1 + len(sample) // _MOST_FITTED], used, continuum)
+    misfit = np.sqrt(np.nanmedian(residuals)) if np.isfinite(residuals).any() else np.nan
 
     guides = polarized if polarized.any() else ~polarized
     ceiling = np.fmin.reduce([_ceiling(instrument, sample[:, 1:][:, used[1:]]), *bound[guides]])
@@ -102,14 +125,13 @@ def _floor(spectra: np.ndarray) -> tuple[float, float]:
     return level, 0.0
 
 
-def _residual_noise(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> float:
-    """One level for all, or NaN if there is nothing to fit."""
+def _residual_variance(instrument: Instrument, sample: np.ndarray, used: np.ndarray, continuum: float) -> np.ndarray:
+    """For each pixel, a variance whose median is the noise's. NaN where there is nothing to fit."""
     plain = PlainMilneEddington()
     if (freedom := used.sum() * (~instrument.mask).sum() - plain.size) < 1:
-        return np.nan
+        return np.full(len(sample), np.nan)
     settings = Settings.of(instrument, plain, weights=used.astype(float), fixed={})
     problem, assumed = Problem(instrument, settings), 1e-3 * continuum
     block = screen(problem, sample, np.full((1, 1, 1), assumed))
-    chi2 = fit_block(problem, block, stopping=FROM_GUESS).chi2[block.usable]
-    # The median of a χ² distribution.
-    return float(assumed * np.sqrt(np.median(chi2) / (freedom - 2 / 3))) if len(chi2) else np.nan
+    chi2 = np.where(block.usable, fit_block(problem, block, stopping=FROM_GUESS).chi2, np.nan)
+    return np.asarray(assumed**2 * chi2.astype(float) / (freedom - 2 / 3))  # the median of a χ² distribution

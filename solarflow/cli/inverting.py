@@ -35,7 +35,7 @@ def invert(
     ] = None,
     weak_polarization: Annotated[
         float | None,
-        typer.Option(help="Hold the filling factor at 1 below this polarization. Default: 0.018."),
+        typer.Option(help="Fit the scan's quiet profile, and hold the filling factor at 1 below this polarization."),
     ] = None,
     quiet_sun_velocity: Annotated[float, typer.Option(help="km/s; -0.295 adds the convective blueshift.")] = 0.0,
     chi2: Annotated[bool, typer.Option("--chi2", help="Give chi2 with --method network too.")] = False,
@@ -111,8 +111,10 @@ def demo(
 
     from solarflow.jobs.recipes import of_dataset
     from solarflow.jobs.work import Venue
+    from solarflow.operations.compare import COMPARED
     from solarflow.operations.simulate import simulate_sunspot
     from solarflow.storage.locations import locate
+    from solarflow.variables import FLUX_DENSITIES
 
     scan, truth_store, maps = (output / f"{name}.zarr" for name in ("scan", "truth", "maps"))
     (picture,) = free_names(output, overwrite, "maps.png")
@@ -123,7 +125,10 @@ def demo(
         obs = sf.open_stokes(scan)
         run_job("Inverting", sf.invert(obs), maps, [scan], overwrite, client, None)
     atm = xr.open_zarr(maps).compute()
-    console.print("Median error against the truth, where the signal is not weak:")
-    for name, error in sf.compare(atm, xr.open_zarr(truth_store))["median_error"].to_series().items():
-        console.print(f"  {name:<16}{error:8.3g} {atm[name].attrs['units'].replace('1', '')}".rstrip())
+    true = xr.open_zarr(truth_store)
+    console.print("Median error against the truth, of the flux densities everywhere and the rest where not weak:")
+    for name, error in sf.compare(atm, true, [*FLUX_DENSITIES, *COMPARED])["median_error"].to_series().items():
+        console.print(f"  {name:<24}{error:8.3g} {atm[name].attrs['units'].replace('1', '')}".rstrip())
+    found, expected = (float(sf.magnetic_flux(one)["unsigned"]) for one in (atm, true))
+    console.print(f"Unsigned flux: {found:.3g} Mx, against a true {expected:.3g} Mx")
     save_figure(sf.plot_overview(atm), picture, 130)

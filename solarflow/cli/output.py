@@ -78,7 +78,7 @@ def _rate(report: "Report") -> str:
 
 def _print_flags(report: "Report") -> None:
     for name, count in report.flags.items():
-        if count or name in ("good", "bad_input", "weak_signal", "not_converged", "at_bound"):
+        if count or name in ("good", "bad_input", "weak_signal", "not_converged", "at_bound", "poor_fit"):
             console.print(f"  {name.replace('_', ' '):<22}{count / report.done:7.1%}{count:>14,}")
 
 

@@ -17,6 +17,11 @@ from solarflow.variables import SPECTRAL_DIMS, SPEED_OF_LIGHT, STOKES, Continuum
 
 #: The coordinates that hold what is removed from the fitted velocities.
 VELOCITY_OFFSETS = {"velocity_offset", "observer_velocity_west", "observer_velocity_north"}
+#: A result's further coordinates, which may have been measured as it was computed.
+AS_FITTED = {
+    "noise_exponent": "power of a pixel's continuum that its noise goes as",
+    "quiet_continuum": "continuum of the quiet Sun",
+}
 JOINED = "This Dataset joins scans with different calibrations. Treat each scan by itself."
 _ATTRIBUTES = ("continuum_level", "continuum_reference", "velocity_reference", "quiet_pixels")
 #: A measured centre this near a rest wavelength, in km/s, can be that line's.
@@ -39,6 +44,8 @@ def calibration_entries(calibration: Calibration, instrument: Instrument, units:
     if (quiet := calibration.quiet_profile) is not None:
         coords["quiet_profile"] = "wavelength", quiet, {"units": units, "long_name": "non-magnetic intensity"}
     known = {name: value for name in _ATTRIBUTES if (value := getattr(calibration, name)) is not None}
+    if calibration.noise_exponent:
+        known["noise_exponent"] = float(calibration.noise_exponent)
     return xr.Dataset(coords=coords, attrs={k: str(v) if isinstance(v, StrEnum) else v for k, v in known.items()})
 
 
@@ -50,6 +57,9 @@ def read_calibration(dataset: xr.Dataset, instrument: Instrument) -> Calibration
     quiet, attrs = _on_samples(dataset, "quiet_profile", instrument), dataset.attrs
     return Calibration(
         noise=read_noise(dataset, instrument),
+        noise_exponent=dataset.variables["noise_exponent"].data
+        if "noise_exponent" in dataset
+        else attrs.get("noise_exponent", 0.0),
         quiet_profile=None if quiet is None else quiet[0],
         velocity_zero=_velocity_zero(dataset, instrument),
         velocity_reference=_member(VelocityReference, attrs.get("velocity_reference")),

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.milne_eddington.default import MilneEddington, TwoExcitations
+from solarflow.atmospheres.milne_eddington.models import QuietProfileMilneEddington
 from solarflow.atmospheres.registry import recorded_atmosphere
 from solarflow.dataset.frames import own_frame
 from solarflow.dataset.layout import pixel_sizes, stored_map
@@ -14,7 +16,7 @@ from solarflow.dataset.settings import recorded_settings
 from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.physics.units import to_array, unit_name, wavelength_unit
-from solarflow.variables import FAILED, FILLED, PARAMETERS, SPECTRAL_DIMS, Status
+from solarflow.variables import FAILED, FLUX_DENSITIES, NEUTRAL, PARAMETERS, SPECTRAL_DIMS, Status
 
 Labelled = TypeVar("Labelled", xr.DataArray, xr.Dataset)
 Flags = str | Status | Iterable[str | Status]
@@ -22,7 +24,7 @@ Flags = str | Status | Iterable[str | Status]
 #: The attributes of an azimuth that no pixel has measured. Version 0.1.0 wrote only the comment.
 UNCONSTRAINED = {"unconstrained": 1, "comment": "unconstrained: Stokes Q and U were not used"}
 _DERIVED_UNITS = {
-    **dict.fromkeys(("los_flux_density", "transverse_flux_density", "field_west", "field_north", "field_radial"), "G"),
+    **dict.fromkeys(("field_west", "field_north", "field_radial"), "G"),
     "azimuth_disambiguated": "deg",
     "vertical_current": "mA/m2",
 }
@@ -31,7 +33,7 @@ _DERIVED_UNITS = {
 class Maps:
     """A user's Dataset of maps. Each comes out in our units and without coordinates, when it is asked for.
 
-    An absent filling factor is 1, and an absent shift of the quiet profile 0.
+    An absent filling factor is 1, and likewise for the other `NEUTRAL` values.
     """
 
     def __init__(self, atm: xr.Dataset) -> None:
@@ -44,14 +46,22 @@ class Maps:
         return name in self.dataset
 
     def __getitem__(self, name: str) -> xr.DataArray:
-        if name not in self and name in FILLED:
-            return xr.DataArray(np.float32(FILLED[name]))
+        if name not in self and name in NEUTRAL:
+            return xr.DataArray(np.float32(NEUTRAL[name]))
+        if name not in self and name in FLUX_DENSITIES:
+            return self.flux_densities[FLUX_DENSITIES.index(name)]
         self.require(name)
         values, factor = self.dataset.variables[name], self.unit_factor(name)
         bare = xr.DataArray(
             xr.Variable(values.dims, values.data.value if hasattr(values.data, "unit") else values.data)
         )
         return bare if factor == 1 else factor * bare
+
+    @property
+    def flux_densities(self) -> tuple[xr.DataArray, xr.DataArray]:
+        """Along and across the line of sight, from the field's maps as they now are."""
+        density, inclination = self["filling_factor"] * self["field_strength"], np.radians(self["inclination"])
+        return density * np.cos(inclination), density * np.sin(inclination)
 
     def require(self, *names: str) -> None:
         """Refuse maps that lack any of these."""
@@ -111,8 +121,14 @@ class Maps:
 
     @property
     def atmosphere(self) -> Atmosphere:
-        """The one that they record, in its fullest form, or else the full Milne-Eddington one."""
-        return recorded_atmosphere(recorded_settings(self.dataset))
+        """The one that they record, in its fullest form. Maps that name none are of a Milne-Eddington one."""
+        if "atmosphere" in (recorded := recorded_settings(self.dataset)):
+            return recorded_atmosphere(recorded)
+        if "line_ratio" in self:
+            return TwoExcitations()
+        # Without a filling factor the two agree, and the one with a quiet profile is the quicker.
+        own = "filling_factor" in self and "quiet_profile" not in self and "solarflow_kind" not in self.attrs
+        return MilneEddington() if own or "quiet_broadening" in self else QuietProfileMilneEddington()
 
     @cached_property
     def sizes(self) -> dict[Hashable, int]:
@@ -144,7 +160,9 @@ class Maps:
             if axes.dims
             else self
         )
-        found = {name: maps[name].variable for name in atmosphere.by_name if name in maps or name in FILLED}
+        names = (one.name for one in (*atmosphere.parameters, *atmosphere.derived))
+        found = {name: maps[name].variable for name in names if name in maps or name in NEUTRAL}
+        found = {name: values for name, values in atmosphere.as_fitted(found).items() if name in atmosphere.by_name}
         if redshift is not None and "los_velocity" in found:
             found["los_velocity"] = found["los_velocity"] + redshift
         sizes = {dim: size for values in found.values() for dim, size in values.sizes.items() if dim not in axes.dims}

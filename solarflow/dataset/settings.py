@@ -56,6 +56,8 @@ def from_json(recorded: Mapping[str, Any], weights: Any = None) -> Settings:
         name: (-math.inf if low is None else low, math.inf if high is None else high)
         for name, (low, high) in recorded["bounds"].items()
     }
-    atmosphere = recorded_atmosphere(recorded).holding(recorded["fixed"])
+    atmosphere = recorded_atmosphere(recorded)
+    if recorded["fixed"].items() >= atmosphere.simplest.held.items():
+        atmosphere = atmosphere.simplest
     numbers = recorded["weak_polarization"], recorded["quiet_sun_velocity"]
     return Settings(atmosphere, recorded["method"], weights, recorded["fixed"], bounds, *numbers)

@@ -13,9 +13,10 @@ from solarflow.fitting.training import Training
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.kernel import Kernel
 from solarflow.physics.synthesis import synthesize_profiles
-from solarflow.variables import CORRELATIONS, Parameter, Status
+from solarflow.variables import CORRELATIONS, NEUTRAL, Parameter, Status
 
 if TYPE_CHECKING:
+    from solarflow.fitting.levenberg_marquardt import Fits
     from solarflow.fitting.problem import Problem
     from solarflow.fitting.screening import Block
     from solarflow.fitting.settings import Settings
@@ -35,6 +36,12 @@ class Atmosphere(ABC):
     derived: ClassVar[tuple[Parameter, ...]] = ()
     #: The last parameters, if it always holds those, and their values.
     held: ClassVar[Mapping[str, float]] = {}
+    #: The parameters whose `prior` is that of their logarithm.
+    logarithmic: ClassVar[tuple[str, ...]] = ()
+    #: Those that are held while the others are fitted again, after `trust_in_intensity` or `integrate` had a say.
+    of_polarization: ClassVar[tuple[str, ...]] = ()
+    #: A fit meets its `rivals` if its χ² is this many times what noise can give.
+    challenged_from: ClassVar[float] = 1.0
     needs_quiet_profile: ClassVar[bool] = False
 
     @abstractmethod
@@ -57,13 +64,17 @@ class Atmosphere(ABC):
             one.name: (one.bounds[0] * scales[one.name], one.bounds[1] * scales[one.name]) for one in self.parameters
         }
 
-    def prior(self) -> tuple[np.ndarray, np.ndarray]:
+    def prior(self, problem: "Problem") -> tuple[np.ndarray, np.ndarray]:
         """The mean and the precision matrix of a Gaussian prior on the first places. By default there is none."""
         return np.zeros(0), np.zeros((0, 0))
 
     def passes_bounds(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Where `Kernel.move` goes through the bounds, as (place,) or (2, place). A free azimuth comes round."""
         return np.asarray(self.where("azimuth") & (high - low == 180))
+
+    def approach(self, problem: "Problem", answer: np.ndarray) -> np.ndarray:
+        """Where to start a descent, given a network's answer or an earlier fit's."""
+        return answer
 
     def alternatives(self, start: np.ndarray) -> Iterable[np.ndarray]:
         """Starts far enough from that one to end in other minima, for fits that are in doubt."""
@@ -73,13 +84,29 @@ class Atmosphere(ABC):
         """The minima known to compete with fits above the noise: the rows that each applies to, and their starts."""
         return ()
 
-    def settle(self, problem: "Problem", block: "Block", values: np.ndarray, errors: np.ndarray) -> np.ndarray | bool:
+    def trust_in_intensity(self, problem: "Problem", block: "Block") -> np.ndarray | float:
+        """The share of its weight that Stokes I has in each pixel, while the `of_polarization` places are found."""
+        return 1.0
+
+    def will_integrate(self, problem: "Problem", fits: "Fits") -> np.ndarray:
+        """The say that `integrate` has in each fit, from 0 to 1. At 1, the fit need only be near its minimum."""
+        return np.zeros(len(fits.cost))
+
+    def integrate(self, problem: "Problem", fits: "Fits") -> tuple["Fits", np.ndarray | bool]:
+        """Replace best fits that misstate their likelihood. Also returns where their `of_polarization` places moved."""
+        return fits, False
+
+    def settle(self, problem: "Problem", block: "Block", fits: "Fits") -> np.ndarray | bool:
         """Amend the finished fits. Returns where a value rests: it then has no correlations, and is not at a bound."""
         return False
 
-    def derive(self, problem: "Problem", block: "Block", records: np.ndarray) -> Mapping[str, np.ndarray]:
-        """Each of `derived` and its ``_error``, from the fits' records, which have a field for each map."""
+    def derive(self, problem: "Problem", block: "Block", fits: "Fits") -> Mapping[str, np.ndarray]:
+        """Each of `derived` and its ``_error``, and any parameter that a result has in other terms than the fit."""
         return {}
+
+    def as_fitted(self, maps: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The maps of a result, in the fit's terms again."""
+        return maps
 
     def synthesize(self, model: Any, values: np.ndarray) -> np.ndarray:
         """(pixel, stokes, sample), by its kernel."""
@@ -99,9 +126,13 @@ class Atmosphere(ABC):
         """The form, with the same parameters, for pixels that cannot determine them all."""
         return self
 
-    def holding(self, fixed: Mapping[str, float]) -> "Atmosphere":
-        """The form that is left with these parameters fixed."""
+    def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> "Atmosphere":
+        """The form for this instrument that is left with these parameters fixed."""
         return self
+
+    def implied(self, fixed: Mapping[str, float]) -> Mapping[str, float]:
+        """The parameters that then have no effect, and are held too."""
+        return {}
 
     def may_simplify(self, settings: "Settings") -> bool:
         """Whether these settings leave the choice of the form to `simplify`."""
@@ -162,6 +193,13 @@ class Atmosphere(ABC):
     def where(self, *names: str) -> np.ndarray:
         """Whether each place is of one of these parameters."""
         return np.array([name in names for name in self.names.tolist()])
+
+    def completed(self, values: np.ndarray) -> np.ndarray:
+        """From the rows of an atmosphere whose first places are the same."""
+        further = [NEUTRAL[name] for name in self.names[values.shape[1] :].tolist()]
+        if not further:
+            return values[:, : len(self.names)]
+        return np.column_stack([values, np.tile(np.array(further, values.dtype), (len(values), 1))])
 
     def spread(self, values: Mapping[str, Any]) -> np.ndarray:
         """A row for each place, from a value for each parameter."""

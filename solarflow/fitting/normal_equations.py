@@ -11,11 +11,13 @@ import numpy as np
 from solarflow.physics.kernel import STRIP, Kernel, Workspace, begin, observe
 from solarflow.simd.arrays import lanes, local
 from solarflow.simd.compiling import class_constant, inline, routine
-from solarflow.simd.functions import maximum
+from solarflow.simd.functions import log, maximum
 from solarflow.simd.lanes import Lanes, broadcast, sqrt
 
 #: Added to the unit diagonal of a scaled matrix: about the rounding error of its sums in float32.
 RIDGE = 1e-6
+#: The prior's products follow those of the four Stokes parameters.
+PRIOR = 4
 
 
 class GaussianPrior(NamedTuple):
@@ -23,7 +25,7 @@ class GaussianPrior(NamedTuple):
 
     mean: np.ndarray
     precision: np.ndarray  # (parameter, parameter)
-    stokes: int  # one whose weight is 1, among whose residuals the prior counts
+    logarithmic: np.ndarray  # the parameters for which those two are of the logarithm
 
 
 @routine
@@ -56,17 +58,25 @@ def accumulate(model: Kernel, work: Workspace, observed: Lanes, columns: int, pr
 
 
 @inline
-def add_prior(prior: GaussianPrior, values: Lanes, products: Lanes) -> None:
-    """Add (mean − values)ᵀ precision (mean − values) to χ², and its derivatives."""
-    sums = products[prior.stokes]
-    for i in range(len(prior.mean)):
-        pull = broadcast(0.0)
-        for j in range(len(prior.mean)):
-            pull += prior.precision[i, j] * (prior.mean[j] - values[j])
-        sums[0, 0] += (prior.mean[i] - values[i]) * pull
-        sums[1 + i, 0] += pull
+def weigh_prior(prior: GaussianPrior, values: Lanes, columns: int, apart: Lanes, slope: Lanes, sums: Lanes) -> None:
+    """Fill `sums` with (mean − values)ᵀ precision (mean − values) and its derivatives. The two before are scratch."""
+    for i in range(columns):
         for j in range(i + 1):
-            sums[1 + i, 1 + j] += prior.precision[i, j]
+            sums[i, j] = broadcast(0.0)
+    known = min(len(prior.mean), columns - 1)
+    for i in range(known):
+        apart[i], slope[i] = prior.mean[i] - values[i], broadcast(1.0)
+        if prior.logarithmic[i]:
+            positive = maximum(values[i], 1e-4)
+            apart[i], slope[i] = prior.mean[i] - log(positive), 1.0 / positive
+    for i in range(known):
+        pull = broadcast(0.0)
+        for j in range(known):
+            pull += prior.precision[i, j] * apart[j]
+        sums[0, 0] += apart[i] * pull
+        sums[1 + i, 0] = slope[i] * pull
+        for j in range(i + 1):
+            sums[1 + i, 1 + j] = prior.precision[i, j] * slope[i] * slope[j]
 
 
 @routine

@@ -106,15 +106,22 @@ class Problem:
 
     def prior(self, form: Atmosphere) -> GaussianPrior:
         """As the kernels take it."""
-        mean, precision = (np.array(part, np.float32, order="C") for part in form.prior())
-        return GaussianPrior(mean, precision, int(self.settings.weights.argmax()))
+        mean, precision = (np.array(part, np.float32, order="C") for part in form.prior(self))
+        return GaussianPrior(mean, precision, form.where(*form.logarithmic))
 
     @cached_property
     def noise_model(self) -> NoiseModel:
         """The statistics of weighted residuals."""
         samples, variance = float((~self.instrument.mask).sum()), self.settings.weights**2
         points, chi2 = samples * int(self.used.sum()), samples * float(variance.sum())
-        return NoiseModel(variance.astype(np.float32), samples, points, chi2, self.atmosphere.pairs)
+        return NoiseModel(
+            variance.astype(np.float32),
+            samples,
+            points,
+            chi2,
+            self.atmosphere.pairs,
+            bool(len(self.atmosphere.prior(self)[0])),
+        )
 
     def freedom(self, form: Atmosphere) -> float:
         """The degrees of freedom that a fit of this form leaves. Noise alone gives χ² this times Σ weight²."""

@@ -8,6 +8,7 @@ from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
+from solarflow.fitting.search import explicable
 from solarflow.variables import CORRELATIONS, Parameter, Status
 
 
@@ -18,6 +19,7 @@ def described_by(atmosphere: Atmosphere) -> dict[str, Parameter | None]:
         for group in (atmosphere.parameters, atmosphere.derived)
         for suffix in ("", "_error")
         for one in group
+        if one.has_error or not suffix
     }
     for name in atmosphere.correlations:
         a, b = map(atmosphere.by_name.__getitem__, CORRELATIONS[name])
@@ -39,22 +41,26 @@ def report(problem: Problem, block: Block, fits: Fits) -> np.ndarray:
     records, count = np.zeros(len(block.profiles), record_type(atmosphere)), len(atmosphere.names)
     numbers = records.view(np.float32).reshape(len(records), records.itemsize // 4)[:, :-1]
     values, errors = numbers[:, :count], numbers[:, count : 2 * count]
-    limits, status = problem.constraints[atmosphere], block.status.copy()
+    limits = problem.constraints[atmosphere]
     free = limits.low < limits.high
     values[:], errors[:] = fits.parameters.clip(limits.low, limits.high), fits.errors * free
-    moves = free & ~np.asarray(atmosphere.settle(problem, block, values, errors))
+    fits = fits._replace(parameters=values, errors=errors)
+    with np.errstate(all="ignore"):  # in pixels that are not usable
+        moves = free & ~np.asarray(atmosphere.settle(problem, block, fits))
+    status = block.status | (fits.chi2 > explicable(problem, block)) * np.uint16(Status.POOR_FIT)
     if not problem.used[1:3].any() and (azimuth := atmosphere.where("azimuth") & free).any():
         values[:, azimuth], errors[:, azimuth] = limits.low[azimuth], limits.ignorance[azimuth]
         moves, status = moves & ~azimuth, status | np.uint16(Status.AZIMUTH_UNCONSTRAINED)
     a, b = atmosphere.pairs.T
-    numbers[:, -1 - len(a) : -1] = fits.correlations * (moves[..., a] & moves[..., b])
+    numbers[:, -1 - len(a) : -1] = correlations = fits.correlations * (moves[..., a] & moves[..., b])
     status |= (((values <= limits.floor) | (values >= limits.ceiling)) & moves).any(axis=1) * np.uint16(Status.AT_BOUND)
     status |= ~fits.converged * np.uint16(Status.NOT_CONVERGED)
     freedom = np.where(block.simple, problem.freedom(atmosphere.simplest), problem.freedom(atmosphere))
     records["chi2"] = fits.chi2 / (freedom * np.square(problem.settings.weights).sum())
     failed = ~block.usable | ~np.isfinite(numbers[:, : 2 * count]).all(axis=1) | np.isinf(fits.chi2)
+    with np.errstate(all="ignore"):
+        for name, derived in atmosphere.derive(problem, block, fits._replace(correlations=correlations)).items():
+            records[name] = derived
     numbers[failed] = np.nan
-    for name, derived in atmosphere.derive(problem, block, records).items():
-        records[name][~failed] = derived[~failed]
     records["status"] = np.where(failed, Status.BAD_INPUT.value, status)
     return records

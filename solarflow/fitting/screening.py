@@ -19,6 +19,7 @@ class Block(NamedTuple):
 
     profiles: np.ndarray  # (pixel, stokes, sample)
     weight: np.ndarray  # (pixel or 1, stokes, sample): weight / noise, and 0 where masked
+    gain: np.ndarray  # (pixel or 1,): multiplies it, where the noise follows the brightness
     noise: np.ndarray  # (2, pixel or 1): typical of I, and of the polarization
     estimates: Estimates
     usable: np.ndarray
@@ -47,6 +48,10 @@ def screen(problem: Problem, profiles: np.ndarray, noise: np.ndarray) -> Block:
     bright = found.continuum > np.maximum(OFF_LIMB * problem.continuum, 3 * typical)
     usable = found.physical & bright & known.all(axis=(1, 2), where=counted)
     usable &= ~filled_with_zeros(found, problem.used, typical, problem.continuum)
+    gain = np.ones(1, np.float32)
+    if exponent := float(problem.calibration.noise_exponent):
+        gain = np.where(usable, found.continuum / np.float32(problem.continuum), 1) ** np.float32(-exponent)
+        intensity, typical = intensity / gain, typical / gain
     simple, status = problem.atmosphere.simplify(problem, found, typical)
     status[~usable] = Status.BAD_INPUT
-    return Block(profiles, weight, np.stack([intensity, typical]), found, usable, simple, status)
+    return Block(profiles, weight, gain, np.stack([intensity, typical]), found, usable, simple, status)

@@ -4,7 +4,7 @@ import numpy as np
 
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.estimates import Estimates
-from solarflow.fitting.levenberg_marquardt import Fits, Rules, Stopping, descend
+from solarflow.fitting.levenberg_marquardt import Data, Fits, Rules, Stopping, descend
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
 
@@ -13,6 +13,9 @@ FROM_NETWORK = Stopping(damping=1e-4, iterations=80, tolerance=0.05)
 FROM_GUESS = FROM_NETWORK._replace(damping=3e-3)
 _RESTART = FROM_GUESS._replace(optimism=1.5)
 _CHALLENGE = FROM_GUESS._replace(optimism=1.08)
+#: Under this many times the noise, polarization is faint. A descent may then end when a step promises less than
+#: the first of these from a network's answer, or the second from a guess.
+_FAINT, _ROUGH = 14.0, (2.0, 0.3)
 #: A residual above this share of the signal is more than solar asymmetries explain.
 _MISFIT = 0.25
 #: A second descent into the same minimum is not worth finishing.
@@ -34,39 +37,95 @@ def fit_block(
     started classically as well.
     """
     atmosphere = problem.atmosphere
-    fits = Fits.blank(len(block.profiles), len(atmosphere.names), len(atmosphere.pairs))
+    fits = Fits.blank(
+        len(block.profiles), len(atmosphere.names), len(atmosphere.pairs), problem.kernels[atmosphere].SUMMARY
+    )
+    with np.errstate(all="ignore"):  # in pixels that are not usable
+        trust = 1.0 if stopping else atmosphere.trust_in_intensity(problem, block)
     for form, chosen in ((atmosphere.simplest, block.simple), (atmosphere, ~block.simple)):
         pixels = np.flatnonzero(block.usable & chosen)
         if not len(pixels):
             continue
-        search = _Search(problem, block, form, fits)
+        search = _Search(problem, block, form, fits, trust)
+        first = search.classical(pixels) if start is None else start[pixels]
+        if stopping:
+            search.attempt(pixels, first, stopping)
+            continue
         if start is None:
-            search.attempt(pixels, search.classical(pixels), stopping or FROM_GUESS)
+            search.begin(pixels, first, FROM_GUESS)
         else:
-            search.attempt(pixels, start[pixels], stopping or FROM_NETWORK)
-        if stopping is None:
-            if start is not None:
-                search.second_opinion(pixels, False if distrusted is None else distrusted[pixels])
-            search.restart(pixels)
-            search.challenge(pixels)
+            search.begin(pixels, form.approach(problem, first), FROM_NETWORK)
+            search.second_opinion(pixels, False if distrusted is None else distrusted[pixels])
+        search.restart(pixels)
+        search.challenge(pixels)
+    if stopping:
+        return fits
+    with np.errstate(all="ignore"):
+        fits, moved = atmosphere.integrate(problem, fits)
+    _complete(problem, block, fits, np.flatnonzero(block.usable & (moved | (trust < 1))))
     return fits
+
+
+def _complete(problem: Problem, block: Block, fits: Fits, pixels: np.ndarray) -> None:
+    """Fit all but the polarization's parameters again, with the weights as they were asked for."""
+    form = problem.atmosphere
+    limits, held = problem.constraints[form], form.where(*form.of_polarization)
+    # Between such walls a parameter can go neither way.
+    floor, ceiling = np.where(held, np.inf, limits.floor), np.where(held, -np.inf, limits.ceiling)
+    rules = Rules(limits._replace(floor=floor, ceiling=ceiling), problem.prior(form), problem.noise_model, FROM_NETWORK)
+    found = descend(problem.kernels[form], rules, _data(block, 1.0), pixels, fits.parameters[pixels], np.array(np.inf))
+    fits.parameters[pixels], fits.chi2[pixels] = found.parameters, found.chi2
+    fits.errors[pixels] = np.where(held, fits.errors[pixels], found.errors)
+    fits.converged[pixels] &= found.converged
+    fits.iterations[pixels] += found.iterations
+
+
+def _data(block: Block, trust: np.ndarray | float) -> Data:
+    return Data(block.profiles, block.weight, block.gain, np.atleast_1d(trust))
+
+
+def noise_level(problem: Problem) -> float:
+    """The χ² that noise alone exceeds once in some hundreds."""
+    noise = problem.noise_model
+    return float(noise.chi2 + 3 * np.sqrt(2 * noise.samples * noise.variance @ noise.variance))
+
+
+def explicable(problem: Problem, block: Block) -> np.ndarray:
+    """For each pixel, the most χ² that noise and the Sun's usual asymmetries give."""
+    found, (variance, samples) = block.estimates, problem.noise_model[:2]
+    with np.errstate(all="ignore"):  # in pixels that are not usable
+        # The signal in I is the lines' depth, about a tenth of the continuum in the rms.
+        signal = variance[0] * samples * (0.1 * found.continuum / block.noise[0]) ** 2
+        signal += variance[1:].max() * found.power / block.noise[1] ** 2
+    return np.asarray(noise_level(problem) + _MISFIT**2 * signal)
 
 
 class _Search:
     """Descents with one form of the atmosphere, of which each pixel keeps the best."""
 
-    def __init__(self, problem: Problem, block: Block, form: Atmosphere, fits: Fits) -> None:
+    def __init__(self, problem: Problem, block: Block, form: Atmosphere, fits: Fits, trust: np.ndarray | float) -> None:
+        self.data = _data(block, trust)
         self.problem, self.block, self.form, self.fits = problem, block, form, fits
         self.limits = problem.constraints[form]
-        variance = problem.noise_model.variance
-        self.noise_level = problem.noise_model.chi2 + 3 * np.sqrt(2 * problem.noise_model.samples * variance @ variance)
+        self.noise_level, self.explicable = noise_level(problem), explicable(problem, block)
+
+    def begin(self, pixels: np.ndarray, start: np.ndarray, stopping: Stopping) -> None:
+        """The first descent. That of a faint signal goes on to its end only if its end will be used."""
+        faint = ((self.block.estimates.peak < _FAINT * self.block.noise[1]) & (self.data.trust < 1))[pixels]
+        if faint.any():
+            self.attempt(pixels[faint], start[faint], stopping._replace(tolerance=_ROUGH[stopping is FROM_GUESS]))
+            start = np.where(faint[:, None], self.fits.parameters[pixels], start)
+            unfinished = ~faint | ~(self.form.will_integrate(self.problem, self.fits)[pixels] == 1)
+            pixels, start = pixels[unfinished], start[unfinished]
+            self.fits.cost[pixels] = np.inf
+        self.attempt(pixels, start, stopping)
 
     def attempt(self, pixels: np.ndarray, start: np.ndarray, stopping: Stopping) -> None:
-        problem, block, fits = self.problem, self.block, self.fits
-        rival = np.where(fits.converged[pixels], _MARGIN * fits.chi2[pixels], np.inf)
+        problem, fits = self.problem, self.fits
+        rival = np.where(fits.converged[pixels], _MARGIN * fits.cost[pixels], np.inf)
         rules = Rules(self.limits, problem.prior(self.form), problem.noise_model, stopping)
-        found = descend(problem.kernels[self.form], rules, block.profiles, block.weight, pixels, start, rival)
-        better = found.chi2 < np.minimum(rival, fits.chi2[pixels])
+        found = descend(problem.kernels[self.form], rules, self.data, pixels, start, rival)
+        better = found.cost < np.minimum(rival, fits.cost[pixels])
         found.iterations[:] += fits.iterations[pixels]
         fits.iterations[pixels] = found.iterations
         for kept, new in zip(fits, found, strict=True):
@@ -93,18 +152,13 @@ class _Search:
 
     def challenge(self, pixels: np.ndarray) -> None:
         """Probe the known rival minima of fits that are above the noise."""
-        pixels = pixels[(self.fits.chi2[pixels] > self.noise_level) & np.isfinite(self.fits.chi2[pixels])]
+        pixels = pixels[np.isfinite(self.fits.chi2[pixels])]
+        pixels = pixels[self.fits.chi2[pixels] > self.form.challenged_from * self.noise_level]
         for rows, start in self.form.rivals(self.problem, self._estimates(pixels), self.fits.parameters[pixels]):
             self.attempt(pixels[rows], start, _CHALLENGE)
 
     def _in_doubt(self, pixels: np.ndarray) -> np.ndarray:
-        found, (variance, samples) = self.block.estimates, self.problem.noise_model[:2]
-        noise = self.block.noise[:, pixels] if self.block.noise.shape[1] > 1 else self.block.noise
-        # The signal in I is the lines' depth, about a tenth of the continuum in the rms.
-        signal = variance[0] * samples * (0.1 * found.continuum[pixels] / noise[0]) ** 2
-        signal += variance[1:].max() * found.power[pixels] / noise[1] ** 2
-        allowed = self.noise_level + _MISFIT**2 * signal
-        return ~self.fits.converged[pixels] | (self.fits.chi2[pixels] > allowed)
+        return np.asarray(~self.fits.converged[pixels] | (self.fits.chi2[pixels] > self.explicable[pixels]))
 
     def _estimates(self, pixels: np.ndarray) -> Estimates:
         return Estimates(*(column[pixels] for column in self.block.estimates))

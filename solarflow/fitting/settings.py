@@ -25,6 +25,8 @@ class Calibration:
     """In the units of the profiles, by rising wavelength. None has not been measured, and NaN could not be."""
 
     noise: Any = None  # (stokes, sample or 1)
+    #: The noise is that at the quiet continuum, and goes as this power of a pixel's: 0.5 if it is the photons' alone.
+    noise_exponent: Any = 0.0
     quiet_profile: Any = None  # (sample,)
     velocity_zero: Any = 0.0  # (line,): the velocity on the instrument's wavelengths, in km/s, that counts as rest
     velocity_reference: VelocityReference | None = None
@@ -55,30 +57,32 @@ class Settings:
         weights: Any = None,
         fixed: Mapping[str, Any] | None = None,
         bounds: Mapping[str, Any] | None = None,
-        weak_polarization: Any = WEAK_POLARIZATION,
+        weak_polarization: Any = None,
         quiet_sun_velocity: Any = 0.0,
     ) -> "Settings":
         """From users' numbers and quantities, with the defaults of the instrument and of the atmosphere."""
         if method not in METHODS:
             raise SolarflowError(f"Unknown method {method!r}. The methods are {', '.join(METHODS)}.")
-        if not 0 <= (weak := to_number(weak_polarization, "1", "weak_polarization")) <= 1:
-            raise SolarflowError(f"weak_polarization is a share of the continuum, from 0 to 1; got {weak}.")
-        known = atmosphere.by_name
-        held = checked_fixed(
-            {k: v for k, v in instrument.fixed.items() if k in known} if fixed is None else fixed, known
+        weak = (
+            WEAK_POLARIZATION if weak_polarization is None else to_number(weak_polarization, "1", "weak_polarization")
         )
-        held = {name: value for name, value in held.items() if name in known}
-        atmosphere = atmosphere.holding(held)
-        held |= atmosphere.held
+        if not 0 <= weak <= 1:
+            raise SolarflowError(f"weak_polarization is a share of the continuum, from 0 to 1; got {weak}.")
+        given, held = atmosphere.by_name, checked_fixed(instrument.fixed if fixed is None else fixed)
+        atmosphere = atmosphere.holding(held, instrument)
+        # A parameter may be named that the form for these settings does without.
+        known, named = atmosphere.by_name, given | atmosphere.by_name
+        held = {name: value for name, value in (held | checked_fixed(fixed or {}, named)).items() if name in known}
+        held = {**held, **atmosphere.implied(held), **atmosphere.held}
         ranges = atmosphere.bounds(instrument) | {
-            name: _checked_bounds(parameter_named(name, known), pair, held) for name, pair in (bounds or {}).items()
+            name: _checked_bounds(parameter_named(name, named), pair, held) for name, pair in (bounds or {}).items()
         }
         return cls(
             atmosphere,
             method,
             checked_weights(checked_weights(weights) * instrument.observed),
             held,
-            {name: pair for name, pair in ranges.items() if name not in held},
+            {name: pair for name, pair in ranges.items() if name in known and name not in held},
             weak,
             to_number(quiet_sun_velocity, "km/s", "quiet_sun_velocity"),
         )

@@ -8,8 +8,10 @@ from solarflow.errors import SolarflowError
 
 if TYPE_CHECKING:
     from solarflow.fitting.atmosphere import Atmosphere
+    from solarflow.fitting.levenberg_marquardt import Fits
     from solarflow.fitting.problem import Problem
     from solarflow.fitting.screening import Block
+    from solarflow.fitting.settings import Settings
 
 
 class RestFrame(NamedTuple):
@@ -33,7 +35,7 @@ class Training:
         bounds = atmosphere.spread({one.name: one.bounds for one in atmosphere.parameters})
         self._low, self._high = np.where(atmosphere.luminous[:, None], share, bounds).T
         #: Errors are predicted in these units, so that their logarithms are small.
-        self._error_units = (0.02 * (self._high - self._low)).astype(np.float32)
+        self.usual_errors = (0.02 * (self._high - self._low)).astype(np.float32)
 
     def prior(self, given: Any = None) -> Any:
         """What `simulate` is to draw from, given the user's choice, with a ``to_dict``. Here there is no choice."""
@@ -76,11 +78,33 @@ class Training:
 
     def error_units(self, frame: RestFrame) -> np.ndarray:
         """(pixel, place): the error that an output of zero stands for."""
-        return np.asarray(self._error_units * self._scale(frame))
+        units = np.tile(self.usual_errors, (len(frame.continuum), 1))
+        units[:, np.flatnonzero(self.atmosphere.luminous)] *= frame.continuum[:, None]
+        return units
+
+    def also_serves(self, own: "Settings", method: str) -> list["Atmosphere"]:
+        """The other atmospheres that a network trained with its `own` settings serves, for this method."""
+        return [own.atmosphere.simplest] if own.atmosphere.may_simplify(own) else []
+
+    def context(self, problem: "Problem") -> list[float]:
+        """Further inputs, which tell a network what kind of fit is asked of it."""
+        return []
+
+    def outcomes(self, values: np.ndarray) -> np.ndarray:
+        """What a network gives errors for: the parameters, and any quantities whose errors do not follow from those."""
+        return values
+
+    def outcome_errors(self, fits: "Fits") -> np.ndarray:
+        """Those that a fit gives."""
+        return fits.errors
+
+    def summary(self, errors: np.ndarray) -> np.ndarray:
+        """From the errors of the outcomes, the `Fits.summary` that an atmosphere derives its maps from."""
+        return errors[:, :0]
 
     def misses(self, found: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """The absolute differences of two arrays of parameters, an azimuth's within its period."""
-        difference, azimuth = found - true, self.atmosphere.where("azimuth")
+        """How far the outcomes of these parameters are from the `true` ones, an azimuth within its period."""
+        difference, azimuth = self.outcomes(found) - true, np.flatnonzero(self.atmosphere.where("azimuth"))
         difference[:, azimuth] = (difference[:, azimuth] + 90) % 180 - 90
         return np.asarray(abs(difference))
 

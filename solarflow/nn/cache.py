@@ -75,6 +75,7 @@ def find_model(problem: Problem) -> Model | None:
             return max(
                 usable,
                 key=lambda model: (
+                    problem.atmosphere in model.problem.atmosphere.forms,
                     model.instrument.fixed == problem.settings.fixed,
                     len(model.settings["validation_loss"]),
                 ),

@@ -53,6 +53,11 @@ class Model:
         return Problem(self.instrument, settings, default_weights=self.settings["default_weights"])
 
     @property
+    def needs_quiet_profile(self) -> bool:
+        """Whether its filling factor is that of a given quiet profile, as in the paper."""
+        return self.problem.atmosphere.needs_quiet_profile
+
+    @property
     def strategy(self) -> str:
         """How it was trained."""
         return str(self.settings["strategy"])
@@ -87,11 +92,14 @@ class Model:
         """Place the network on a problem's grid, or raise an error that says why it does not fit."""
         own, asked, used = self.problem.settings, problem.settings, self.problem.used
         served = [own.fixed]
-        if self.strategy == "projected" and own.atmosphere.may_simplify(own):  # weak pixels have taught it that form
-            served.append({**own.fixed, **own.atmosphere.simplest.held})
+        taught = own.atmosphere.training.also_serves(own, asked.method) if self.strategy == "projected" else []
+        if asked.atmosphere in taught:
+            served = [{**own.fixed, **asked.atmosphere.held}]
         try:
-            if asked.atmosphere.simplest != own.atmosphere.simplest:
-                raise SolarflowError(f"its atmosphere is {own.atmosphere}, and this fit's {asked.atmosphere}")
+            if asked.atmosphere not in (own.atmosphere, *taught):
+                raise SolarflowError(
+                    f"its atmosphere is {own.atmosphere.name!r}, and this fit's {asked.atmosphere.name!r}"
+                )
             if asked.fixed not in served:
                 raise SolarflowError(
                     f"it holds {own.fixed or 'nothing'} fixed, and this fit {asked.fixed or 'nothing'}"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from solarflow.atmospheres.milne_eddington.models import MilneEddington
+from solarflow.atmospheres.milne_eddington.models import QuietProfileMilneEddington
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.fitting.problem import Problem
 from solarflow.physics.instrument import SPECTROGRAPH_SAMPLES
@@ -23,7 +23,7 @@ def training_options(strategy: str, problem: Problem, **given: Any) -> dict[str,
         raise SolarflowError(f"Unknown strategy {strategy!r}. The strategies are {', '.join(STRATEGIES)}.")
     if strategy != "projected" and given["depth"] is not None:
         raise SolarflowError("The paper's perceptrons always have four layers. Leave out depth.")
-    if strategy != "projected" and problem.atmosphere not in MilneEddington().forms:
+    if strategy != "projected" and problem.atmosphere not in QuietProfileMilneEddington().forms:
         raise SolarflowError(f"The paper's strategies are for Milne-Eddington atmospheres, not {problem.atmosphere}.")
     defaults = _defaults(strategy, problem)
     options = defaults | {name: value for name, value in given.items() if value is not None}

@@ -37,6 +37,7 @@ class Prediction(NamedTuple):
 
     parameters: np.ndarray
     errors: np.ndarray
+    summary: np.ndarray  # as in `Fits`, or with no columns
     unfamiliar: np.ndarray  # outside what it was trained on
 
 

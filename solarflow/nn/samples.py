@@ -7,6 +7,7 @@ import numpy as np
 
 from solarflow.errors import SolarflowError
 from solarflow.physics.instrument import Instrument
+from solarflow.physics.lines import log_opacities
 from solarflow.variables import REFERENCE_WAVELENGTH, SPEED_OF_LIGHT
 
 _MAX_SAMPLES = 512
@@ -88,8 +89,8 @@ def _same_atoms(one: Instrument, other: Instrument) -> bool:
     """To within the differences between line lists."""
 
     def table(instrument: Instrument) -> np.ndarray:
-        first = instrument.lines[0].log_gf
-        return np.array([[x.j_lower, x.j_upper, x.effective_lande, x.log_gf - first] for x in instrument.lines])
+        levels = [[x.j_lower, x.j_upper, x.effective_lande] for x in instrument.lines]
+        return np.column_stack([levels, log_opacities(instrument.lines)])
 
     return len(one.lines) == len(other.lines) and bool((abs(table(one) - table(other)) <= [0, 0, 0.015, 0.05]).all())
 

@@ -76,8 +76,10 @@ def adapt(
 
     problem, match, block = inverter.problem, inverter.match, inverter.block(sample[~held_out])
     fits = fit_block(problem, block)
-    plausible = draw_plausible(np.random.default_rng(seed), fits)
-    rows = training_rows(problem, block, fits, plausible, model.network.encoder, model.window, match)
+    plausible = draw_plausible(np.random.default_rng(seed), problem.atmosphere, fits)
+    rows = training_rows(
+        problem.atmosphere, problem, block, fits, plausible, model.network.encoder, model.window, match
+    )
     if len(rows.inputs) < 0.8 * LEAST_PIXELS:
         raise SolarflowError(
             f"Adapting needs {LEAST_PIXELS} usable pixels or more; this has {len(rows.inputs) / 0.8:.0f}."

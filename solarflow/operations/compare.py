@@ -10,7 +10,7 @@ import xarray as xr
 from solarflow.dataset.maps import Maps, our_units
 from solarflow.errors import SolarflowError, whole_number
 from solarflow.physics.units import to_number
-from solarflow.variables import PARAMETERS, Status, parameter_named
+from solarflow.variables import FLUX_DENSITIES, PARAMETERS, Status, parameter_named
 
 COMPARED = ("field_strength", "inclination", "azimuth", "los_velocity", "filling_factor")
 #: Below this transverse field, in G, the azimuth is mostly noise.
@@ -50,9 +50,9 @@ def compare(
     result, reference
         Maps of the same pixels, as from `invert` or `open_maps`.
     names
-        The parameters. By default the field, velocity and filling factor, as far as both have them.
+        The parameters, or flux densities. By default the field, velocity and filling factor, as far as both have them.
     where
-        The pixels to count. By default those that neither flags as weak; True for all.
+        The pixels to count. By default those that neither flags as weak, and for a flux density all; True for all.
     bins, ranges
         The number of equal bins, and ``{name: (low, high)}`` for them to span in place of the reference's
         range: quantities, or numbers in the units of the statistics. Pixels beyond count in the outer bins.
@@ -104,7 +104,8 @@ def _counted_pairs(
     pairs = {}
     for name in chosen:
         expected = reference[name]
-        difference, among = result[name].astype(float) - expected, counted
+        difference = result[name].astype(float) - expected
+        among = True if where is None and name in FLUX_DENSITIES else counted
         if name == "azimuth":
             difference = (difference + 90) % 180 - 90
             among = among & _clear(result, reference, Status.AZIMUTH_UNCONSTRAINED)
@@ -123,7 +124,7 @@ def _counted_pairs(
 
 
 def _checked_names(result: Maps, reference: Maps, names: Sequence[str] | str | None) -> list[str]:
-    shared = [name for name in PARAMETERS if name in result and name in reference]
+    shared = [name for name in PARAMETERS if _has(result, name) and _has(reference, name)]
     if names is None:
         chosen = [name for name in shared if name in COMPARED] or shared
     else:
@@ -142,6 +143,10 @@ def _checked_names(result: Maps, reference: Maps, names: Sequence[str] | str | N
             "out of names."
         )
     return chosen
+
+
+def _has(maps: Maps, name: str) -> bool:
+    return name in maps or (name in FLUX_DENSITIES and "field_strength" in maps and "inclination" in maps)
 
 
 def _span(name: str, given: Any) -> tuple[float, float]:

@@ -10,10 +10,10 @@ import dask.array as da
 import xarray as xr
 from dask.base import is_dask_collection
 
-from solarflow.atmospheres.registry import DEFAULT, as_atmosphere
+from solarflow.atmospheres.registry import DEFAULT, as_atmosphere, with_quiet_profile
 from solarflow.dataset import layout
 from solarflow.dataset.blocks import field_of, map_pixels
-from solarflow.dataset.calibration import calibration_entries
+from solarflow.dataset.calibration import AS_FITTED, calibration_entries
 from solarflow.dataset.maps import UNCONSTRAINED, Maps, lined_up
 from solarflow.dataset.observation import Observation
 from solarflow.dataset.settings import settings_entries
@@ -21,12 +21,12 @@ from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.records import described_by, record_type
-from solarflow.fitting.settings import WEAK_POLARIZATION, Settings
+from solarflow.fitting.settings import Settings
 from solarflow.nn.cache import find_model
 from solarflow.nn.model import Model, as_model
 from solarflow.operations.inverter import Inverter
 from solarflow.physics.instrument import Instrument
-from solarflow.variables import CORRELATIONS, VelocityReference, map_attributes
+from solarflow.variables import CORRELATIONS, FLUX_CORRELATION, VelocityReference, map_attributes
 
 log = logging.getLogger("solarflow")
 
@@ -43,7 +43,7 @@ def invert(
     *,
     atmosphere: Atmosphere | str = DEFAULT,
     bounds: Mapping[str, Any] | None = None,
-    weak_polarization: float = WEAK_POLARIZATION,
+    weak_polarization: float | None = None,
     quiet_sun_velocity: Any = 0.0,
     chi2: bool = False,
     device: str = "cpu",
@@ -65,7 +65,7 @@ def invert(
         A `Model` or its file. By default the shipped network that fits, else one from the cache.
     noise
         Standard deviation in the units of the profiles: a number, one for each of I, Q, U, V, or
-        a DataArray. Measured on the data by default.
+        a DataArray. By default it is measured on the data, and follows each pixel's brightness if they show that.
     weights
         One for each of I, Q, U, V, multiplying residual / noise; 0 leaves one out. By default
         Q, U and V have 1, and I has 0.2, or more if it is noisier than they are.
@@ -73,15 +73,16 @@ def invert(
         Parameters to hold, in place of the instrument's. ``{"filling_factor": 1}`` is the plain
         nine-parameter model.
     quiet_profile
-        The non-magnetic intensity profile. By default the Dataset's, or for a bare array the mean
-        of its weakly polarized pixels.
+        An intensity profile to fill the rest of each pixel with, as the paper and MERLIN do, in place of the
+        pixel's own atmosphere without a field. The flux then depends on the pixel's brightness.
     atmosphere
-        The model to fit, or its name. ``"plain-milne-eddington"`` is the default with a filling factor of 1.
+        The model to fit, or its name. ``"plain-milne-eddington"`` holds the filling factor at 1.
+        ``"quiet-profile"`` is the model of `quiet_profile`, with the scan's mean quiet Sun unless that is given.
     bounds
         ``{name: (low, high)}``, in place of those parameters' default bounds.
     weak_polarization
-        Where peak polarization is below this share of the continuum, or 8 times the noise, the
-        filling factor is held at 1. With 0 it is free everywhere.
+        Chooses that model too. Where peak polarization is below this share of the continuum (0.018 by default), or
+        8 times the noise, it holds the filling factor at 1. With 0 that is free everywhere.
     quiet_sun_velocity
         The velocity in km/s to give the mean quiet Sun of a scan calibrated on it: −0.295 adds
         the convective blueshift of the 6302 pair at disc centre.
@@ -95,8 +96,8 @@ def invert(
     Returns
     -------
     xarray.Dataset
-        A map of each parameter and of its ``_error``, ``chi2`` and ``status``. A pixel with
-        unusable input is NaN and flagged.
+        A map of each parameter, of the two flux densities and of their ``_error``, ``chi2`` and ``status``. A pixel
+        with unusable input is NaN and flagged.
 
     Examples
     --------
@@ -109,10 +110,15 @@ def invert(
     (1500.0, 60)
     """
     observation = Observation.of(obs, instrument)
+    model = None if model is None else as_model(model)
+    of_the_paper = quiet_profile is not None or weak_polarization is not None
+    form = with_quiet_profile(as_atmosphere(atmosphere), of_the_paper or bool(model and model.needs_quiet_profile))
     given = method, observation.weights(weights), fixed, bounds, weak_polarization, quiet_sun_velocity
-    settings = Settings.of(observation.instrument, as_atmosphere(atmosphere), *given)
+    settings = Settings.of(observation.instrument, form, *given)
     problem = observation.problem(settings, weights is None, quiet_profile)
     sigma = observation.noise(noise, problem.used)
+    if noise is not None or isinstance(sigma, xr.DataArray):
+        problem = problem.calibrated(noise_exponent=0.0)
     if start is not None and method != "least-squares":
         raise SolarflowError(
             f"A start takes the place of a network, so it needs method='least-squares', not {method!r}."
@@ -159,7 +165,9 @@ def _maps(records: Any, observation: Observation, inverter: Inverter) -> dict[st
     attributes = map_attributes(observation.units, known)
     if not inverter.problem.used[1:3].any() and "azimuth" in settings.bounds:
         attributes["azimuth"] |= UNCONSTRAINED
-    only_from_a_fit = [*CORRELATIONS, *["chi2"] * (not inverter.chi2)] if settings.method == "network" else []
+    only_from_a_fit = (
+        [*CORRELATIONS, FLUX_CORRELATION, *["chi2"] * (not inverter.chi2)] if settings.method == "network" else []
+    )
     for name, parameter in described_by(settings.atmosphere).items():
         if name not in only_from_a_fit:
             inner = [parameter.dim] if parameter and parameter.dim else []
@@ -174,12 +182,14 @@ def _entries(observation: Observation, inverter: Inverter, ready: Any) -> xr.Dat
     """The calibration and settings that the fit used, which `ready` gives: the calibrated inverter, or a task."""
     problem, parts = inverter.problem, ready.recorded()
     if is_dask_collection(parts):
-        shapes = inverter.recorded()[0].shape, problem.instrument.wavelength.shape, (4,)
+        shapes = inverter.recorded()[0].shape, problem.instrument.wavelength.shape, (4,), (), ()
         parts = [da.from_delayed(parts[place], shape, float) for place, shape in enumerate(shapes)]
     quiet = parts[1] if problem.atmosphere.needs_quiet_profile else None
-    calibration = replace(problem.calibration, noise=parts[0], quiet_profile=quiet)
+    calibration = replace(problem.calibration, noise=parts[0], quiet_profile=quiet, noise_exponent=None)
     entries = calibration_entries(calibration, problem.instrument, observation.units)
     settings = settings_entries(replace(problem.settings, weights=parts[2]))
+    for (name, long_name), value in zip(AS_FITTED.items(), parts[3:], strict=True):
+        entries.coords[name] = (), value, {"long_name": long_name}
     return entries.assign_coords(settings.coords).assign_attrs(settings.attrs)
 
 
@@ -193,12 +203,12 @@ def _start(start: Maps, observation: Observation, atmosphere: Atmosphere) -> Any
     return Maps(given).stacked(atmosphere, observation.velocity_offset).transpose(*observation.sizes, ...).data
 
 
-def _choose_model(problem: Problem, given: Model | str | os.PathLike[str] | None) -> Model | None:
+def _choose_model(problem: Problem, given: Model | None) -> Model | None:
     if (method := problem.settings.method) == "least-squares":
         if given is not None:
             raise SolarflowError("The least-squares method uses no model. Leave it out, or choose 'refined'.")
         return None
-    model = find_model(problem) if given is None else as_model(given)
+    model = find_model(problem) if given is None else given
     advice = "solarflow.train(instrument, fixed=...) makes one in under three minutes."
     if model is not None:
         log.info("Using network %s", model.hash[:12])

@@ -21,7 +21,7 @@ from solarflow.nn.model import Model
 from solarflow.nn.recipe import Prediction
 from solarflow.nn.samples import Match
 from solarflow.simd.arrays import read_only
-from solarflow.variables import Status
+from solarflow.variables import ContinuumReference, Status
 
 _EVALUATE_ONLY = Stopping(damping=1.0, iterations=1, tolerance=0.0)
 
@@ -45,6 +45,7 @@ class Inverter:
         problem = observation.problem(settings, own.default_weights)
         if isinstance(sigma := observation.noise(noise, problem.used), xr.DataArray):
             raise SolarflowError("Here the noise must be the same for all pixels.")
+        problem = problem if noise is None else problem.calibrated(noise_exponent=0.0)
         return cls(problem.calibrated(noise=sigma), model, model.match(problem)).on_sample([observation.profiles], lazy)
 
     def __call__(self, profiles: np.ndarray, noise: np.ndarray | None = None, start: Any = None) -> np.ndarray:
@@ -55,14 +56,14 @@ class Inverter:
         elif self.model is None:
             fits = fit_block(problem, block)
         elif problem.settings.method == "refined":
-            parameters, _, unfamiliar = self.predict(block)
+            parameters, *_, unfamiliar = self.predict(block)
             fits = fit_block(problem, block, parameters, distrusted=unfamiliar)
         else:
-            parameters, errors, unfamiliar = self.predict(block)
+            parameters, errors, summary, unfamiliar = self.predict(block)
             block.status[unfamiliar] |= Status.OUT_OF_TRAINING.value
             zeros = np.zeros(len(profiles))
             chi2 = fit_block(problem, block, parameters, _EVALUATE_ONLY).chi2 if self.chi2 else zeros
-            fits = Fits(parameters, errors, chi2, zeros == 0, zeros, np.zeros((1, 1), np.float32))
+            fits = Fits(parameters, errors, chi2, chi2, zeros == 0, zeros, np.zeros((1, 1), np.float32), summary)
         return report(problem, block, fits)
 
     def from_start(self, *arrays: np.ndarray) -> np.ndarray:
@@ -101,18 +102,23 @@ class Inverter:
         if sample is not None:
             found = measure(problem.instrument, sample, problem.used, typical)
             problem, typical = replace(problem, continuum=float(np.nan_to_num(found.continuum))), found.noise
+            if found.quiet_profile is None:
+                problem = problem.calibrated(continuum_reference=ContinuumReference.BRIGHTEST)
             if known is None:
                 if np.isfinite(found.continuum) and np.isnan(found.noise[problem.used]).any():
                     raise SolarflowError(UNKNOWN_NOISE)
-                problem = problem.calibrated(noise=found.noise[:, None])
+                problem = problem.calibrated(noise=found.noise[:, None], noise_exponent=found.noise_exponent)
             if problem.atmosphere.needs_quiet_profile and problem.calibration.quiet_profile is None:
                 none = np.full(sample.shape[-1], np.nan)
                 problem = problem.calibrated(quiet_profile=none if found.quiet_profile is None else found.quiet_profile)
         assert typical is not None, "without a sample the noise must be known"
         return replace(self, problem=problem.for_noise(typical))
 
-    def recorded(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The noise, quiet profile and weights that a result keeps. A noise that was not in use, or varied, is NaN."""
+    def recorded(self) -> tuple[np.ndarray, ...]:
+        """What a result keeps: the noise, quiet profile, weights, noise exponent and quiet continuum.
+
+        A noise that was not in use, or was a map, is NaN.
+        """
         calibration, mask = self.problem.calibration, self.problem.instrument.mask
         noise = np.broadcast_to(np.nan if calibration.noise is None else calibration.noise, (4, len(mask)))
         if calibration.noise is None or calibration.noise.shape[1] == 1:
@@ -121,4 +127,6 @@ class Inverter:
             np.where(self.problem.used[:, None], noise, np.nan),
             calibration.quiet_profile,
             self.problem.settings.weights,
+            np.array(calibration.noise_exponent, float),
+            np.array(self.problem.continuum),
         )

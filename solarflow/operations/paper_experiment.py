@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from solarflow.atmospheres.milne_eddington.draws import typical_quiet_sun
+from solarflow.atmospheres.milne_eddington.models import QuietProfileMilneEddington
 from solarflow.atmospheres.milne_eddington.parameters import NAMES
 from solarflow.dataset.layout import instrument_of
 from solarflow.dataset.observation import Observation
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 TESTS = ("resynthesized", "observed")
 #: The paper quotes its errors by field strength: here in bins of 500 G.
 _BINS, _FIELD_RANGE = 6, (0, 3000)
+_ATMOSPHERE = QuietProfileMilneEddington()
 log = logging.getLogger("solarflow")
 
 
@@ -75,9 +77,9 @@ def paper_experiment(
     for strategy in STRATEGIES:
         if strategy not in models:
             log.info("Training the %s strategy", strategy)
-            models[strategy] = train(obs, strategy, cache=False, **training)
+            models[strategy] = train(obs, strategy, cache=False, atmosphere=_ATMOSPHERE, **training)
 
-    fit = invert(obs, method="least-squares")
+    fit = invert(obs, method="least-squares", atmosphere=_ATMOSPHERE)
     cubes = dict(zip(TESTS, (_resynthesized(obs, fit), obs), strict=True))
     results = {
         strategy: {test: invert(cube, method="network", model=models[strategy]) for test, cube in cubes.items()}

@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.milne_eddington.flux_densities import flux_densities, linear_errors
+from solarflow.atmospheres.milne_eddington.parameters import NAMES
 from solarflow.dataset.blocks import field_of
 from solarflow.dataset.maps import Maps, our_units
 from solarflow.dataset.tiling import even_part, map_tiles, pack
 from solarflow.errors import SolarflowError
 from solarflow.turchin.scalar_smoothing import REACH, smooth_map
 from solarflow.turchin.vector_smoothing import smooth_field
-from solarflow.variables import CORRELATIONS, FIELD_PARAMETERS, PARAMETERS, Status
+from solarflow.variables import CORRELATIONS, FIELD_PARAMETERS, FLUX_CORRELATION, FLUX_DENSITIES, PARAMETERS, Status
 
 #: Pixels along a tile, at most. The tiles depend on the map's shape alone, so its chunks cannot change the result.
 TILE = 256
 _DEFAULT = ("field_strength", "los_velocity")
+_TOGETHER = (*FIELD_PARAMETERS, *FLUX_DENSITIES)
+_OF_FLUX = (*FLUX_DENSITIES, *(f"{name}_error" for name in FLUX_DENSITIES), FLUX_CORRELATION)
 _UNUSABLE = Status.NOT_PROCESSED | Status.BAD_INPUT
 
 
@@ -35,8 +39,8 @@ def regularize(atm: xr.Dataset, variables: Iterable[str] | None = None) -> xr.Da
         Maps with their ``_error`` maps, as from `invert`, with dimensions ``y`` and ``x``. Along any
         other dimension, each map is smoothed by itself.
     variables
-        By default the magnetic field and ``los_velocity``. Strength, inclination, azimuth and filling
-        factor go together, and naming one names them all. Any other map with errors may be named.
+        By default the magnetic field and ``los_velocity``. Strength, inclination, azimuth, filling
+        factor and flux densities go together, and naming one names them all. Any other map with errors may be named.
 
     Returns
     -------
@@ -108,8 +112,8 @@ class _Smoother:
         if not asked:
             raise SolarflowError(f"Nothing to regularize: expected maps such as {' or '.join(_DEFAULT)}, from invert.")
         optional = [name for name in FIELD_PARAMETERS[2:] if name in atm]
-        field = (*FIELD_PARAMETERS[:2], *optional) if set(asked) & set(FIELD_PARAMETERS) else ()
-        scalars = tuple(name for name in dict.fromkeys(asked) if name not in FIELD_PARAMETERS)
+        field = (*FIELD_PARAMETERS[:2], *optional) if set(asked) & set(_TOGETHER) else ()
+        scalars = tuple(name for name in dict.fromkeys(asked) if name not in _TOGETHER)
         wanted = [*field, *scalars, *(f"{name}_error" for name in (*field, *scalars))]
         # A filling factor without errors counts as fixed.
         if missing := [name for name in wanted if name not in atm and name != "filling_factor_error"]:
@@ -120,7 +124,7 @@ class _Smoother:
         for name in (name for name in scalars if not our_units(name)):
             if atm.units(name) not in (None, atm.units(f"{name}_error")):
                 raise SolarflowError(f"{name} and {name}_error have different units. Bring them to one.")
-        outputs = [name for name in (*wanted, *(CORRELATIONS if field else ())) if name in atm]
+        outputs = [name for name in (*wanted, *((*CORRELATIONS, *_OF_FLUX) if field else ())) if name in atm]
         record = np.dtype([(name, np.result_type(atm[name].dtype, np.float32)) for name in outputs])
         return cls(field, scalars, (*outputs, *(["status"] if "status" in atm else [])), record)
 
@@ -160,7 +164,8 @@ def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: 
         correlation[..., a, b] = correlation[..., b, a] = np.nan_to_num(maps.get(name, zero)).clip(-1, 1)
     covariance = _definite(correlation) * errors[..., None] * errors[..., None, :]
 
-    values, covariance = smooth_field(values, covariance, known - 1)
+    flux_error = maps.get("los_flux_density_error", zero + np.nan)
+    values, covariance, flux_error = smooth_field(values, covariance, known - 1, flux_error)
     moved, errors = errors > 0, np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1).clip(1e-30))
     for index, name in enumerate(FIELD_PARAMETERS):
         if f"{name}_error" in maps:
@@ -170,6 +175,22 @@ def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: 
         if name in maps:
             ratio = covariance[..., a, b] / (errors[..., a] * errors[..., b])
             np.copyto(maps[name], ratio.clip(-1, 1), where=moved[..., a] & moved[..., b])
+    _update_flux(maps, known, flux_error)
+
+
+def _update_flux(maps: dict[str, np.ndarray], known: np.ndarray, flux_error: np.ndarray) -> None:
+    """Bring the flux densities, if they are there, into line with the smoothed field."""
+    zero = np.zeros(known.shape)
+    values, errors = (
+        np.stack([maps.get(name + suffix, zero + (name + suffix == "filling_factor"))[known] for name in NAMES], axis=1)
+        for suffix in ("", "_error")
+    )
+    correlations = np.stack([maps.get(name, zero)[known] for name in CORRELATIONS], axis=1)
+    _, across, correlation = linear_errors(values, errors, correlations).T
+    across = np.minimum(across, maps.get("transverse_flux_density_error", zero)[known])
+    for name, new in zip(_OF_FLUX, (*flux_densities(values), flux_error[known], across, correlation), strict=True):
+        if name in maps:
+            maps[name][known] = new
 
 
 def _definite(correlation: np.ndarray) -> np.ndarray:

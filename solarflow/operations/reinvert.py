@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from solarflow.atmospheres.registry import DEFAULT, as_atmosphere, with_quiet_profile
 from solarflow.calibration.measure import UNKNOWN_NOISE, measure
 from solarflow.dataset.calibration import read_calibration
-from solarflow.dataset.layout import instrument_of, pixel_sizes
+from solarflow.dataset.layout import instrument_of, pixel_sizes, stored_map
 from solarflow.dataset.maps import UNCONSTRAINED, Flags, Maps
 from solarflow.dataset.observation import Observation, Profiles, behind
 from solarflow.dataset.sampling import calibration_sample
@@ -22,7 +23,7 @@ from solarflow.operations.disambiguate import without_disambiguation
 from solarflow.operations.invert import inverted
 from solarflow.operations.inverter import Inverter
 from solarflow.operations.synthesize import synthesize
-from solarflow.variables import FAILED, SPECTRAL_DIMS
+from solarflow.variables import FAILED, NEUTRAL, SPECTRAL_DIMS
 
 #: The others would change the quiet profile or the zero of velocity, of which a result has one.
 _SETTINGS = ("fixed", "bounds", "weights", "noise", "weak_polarization", "mask")
@@ -122,8 +123,12 @@ def _problem(maps: Maps, first: Settings, whole: Observation, changes: Mapping[s
     fixed = changes.get("fixed", first.fixed)
     bounds = changes.get("bounds", {name: pair for name, pair in first.bounds.items() if name not in (fixed or ())})
     weights = whole.weights(changes.get("weights", np.asarray(first.weights)))
-    weak = changes.get("weak_polarization", first.weak_polarization)
-    settings = Settings.of(whole.instrument, maps.atmosphere, "least-squares", weights, fixed, bounds, weak)
+    weak, atmosphere = changes.get("weak_polarization", first.weak_polarization), maps.atmosphere
+    if atmosphere.needs_quiet_profile and "quiet_profile" not in maps:  # no pixel has a filling factor yet
+        atmosphere = with_quiet_profile(as_atmosphere(DEFAULT), "weak_polarization" in changes)
+    if "weak_polarization" in changes and not atmosphere.needs_quiet_profile:
+        raise SolarflowError("Only a fit with a quiet profile has a weak_polarization. For that model, invert afresh.")
+    settings = Settings.of(whole.instrument, atmosphere, "least-squares", weights, fixed, bounds, weak)
     calibration = read_calibration(maps.dataset, whole.instrument)
     quiet = np.asarray(np.nan if calibration.quiet_profile is None else calibration.quiet_profile)
     labelled = None if np.isnan(quiet).all() else xr.DataArray(quiet, {"wavelength": whole.instrument.wavelength})
@@ -131,7 +136,9 @@ def _problem(maps: Maps, first: Settings, whole: Observation, changes: Mapping[s
     # The result's zero of velocity already holds its quiet_sun_velocity.
     problem = replace(problem, settings=replace(settings, quiet_sun_velocity=first.quiet_sun_velocity))
     noise = None if "noise" in changes else _noise(np.asarray(calibration.noise), whole, problem.used)
-    return problem.calibrated(velocity_zero=calibration.velocity_zero), noise
+    exponent = 0.0 if "noise" in changes else float(calibration.noise_exponent)
+    problem = replace(problem, continuum=float(maps.dataset.get("quiet_continuum", problem.continuum)))
+    return problem.calibrated(velocity_zero=calibration.velocity_zero, noise_exponent=exponent), noise
 
 
 def _noise(recorded: np.ndarray, observation: Observation, used: np.ndarray) -> np.ndarray:
@@ -171,6 +178,11 @@ def _settled(earlier: Maps, new: xr.Dataset, part: Observation, problem: Problem
     residuals = fitted.copy(data=(part.profiles.data - fitted.data) / np.where(sigma > 0, sigma, np.nan))
     counted = (weights > 0) & xr.Variable("wavelength", ~part.instrument.mask)
     total = ((weights * residuals) ** 2).where(counted, 0).sum(SPECTRAL_DIMS, skipna=False)
+    if exponent := problem.calibration.noise_exponent:
+        continuum = part.profiles.variable.isel(stokes=0, wavelength=part.instrument.continuum_samples).mean(
+            "wavelength"
+        )
+        total = total / (continuum.where(continuum > 0) / problem.continuum) ** (2 * exponent)
     same = xr.Variable((), False)
     for form in problem.atmosphere.forms:
         expected = problem.freedom(form) * (weights**2).sum()
@@ -187,9 +199,13 @@ def _merged(
     history = [*json.loads(atm.attrs.get("reinversions", "[]")), record]
     new = new.assign(reinversion=xr.full_like(new["chi2"], len(history)))
     new["reinversion"].attrs = {"units": "1", "long_name": "number of the reinversion that gave the pixel"}
+    # Where the filling factor is now held at 1, the maps of the rest of the pixel have no part.
+    for idle in [name for name in map(str, atm) if name.removesuffix("_error") in NEUTRAL and name not in new]:
+        new[idle] = stored_map(idle, new["chi2"].dims, (0 * new["chi2"] + NEUTRAL.get(idle, 0)).data, atm[idle].attrs)
+    # A result of 0.1.0 has no flux densities, and goes on without.
+    new = new.drop_vars([name for name in map(str, new) if "flux_density" in name and "los_flux_density" not in atm])
     for name, values in new.items():
-        # A network's result has no χ², and its errors count as uncorrelated.
-        old = atm[name].variable if name in atm else xr.full_like(like, np.nan if name == "chi2" else 0, np.float32)
+        old = atm[name].variable if name in atm else _absent(maps, str(name))
         fresh = values.variable if name == "reinversion" else values.variable.where(~settled, old.isel(window))
         both = xr.where(chosen, fresh.pad(margins, constant_values=0), old).transpose(*like.dims, ...)
         both = both.chunk(like.chunksizes) if like.chunks else both
@@ -197,3 +213,8 @@ def _merged(
         merged[name] = xr.Variable(both.dims, both.data, attrs, values.encoding)
     quiet = {name: new[name].variable for name in {"quiet_profile"} & set(new.coords) - set(atm.coords)}
     return atm.assign(merged).assign_coords(quiet).assign_attrs(reinversions=json.dumps(history))
+
+
+def _absent(maps: Maps, name: str) -> xr.Variable:
+    """A map that an earlier result lacks. A network's has no χ², and its errors count as uncorrelated."""
+    return xr.full_like(maps.status.variable, np.nan if name == "chi2" else NEUTRAL.get(name, 0), np.float32)

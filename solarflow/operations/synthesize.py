@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solarflow.atmospheres.registry import as_atmosphere
+from solarflow.atmospheres.registry import as_atmosphere, with_quiet_profile
 from solarflow.dataset.alignment import locate, on_grid, wavelengths_of
 from solarflow.dataset.blocks import map_pixels, prepared
 from solarflow.dataset.calibration import read_calibration, velocity_offset
@@ -17,7 +17,7 @@ from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.kernel import Kernel
-from solarflow.variables import FILLED, SPECTRAL_DIMS
+from solarflow.variables import NEUTRAL, SPECTRAL_DIMS
 
 
 def synthesize(
@@ -29,19 +29,19 @@ def synthesize(
 ) -> xr.DataArray:
     """The profiles that an instrument would observe. Dask in, Dask out.
 
-    By default ``observed = α · response(S₀ e₀ + μS₁ K⁻¹e₀) + (1 − α) · shifted quiet profile``, the
-    Milne-Eddington solution of Landi Degl'Innocenti & Landolfi (2004).
+    By default, the Milne-Eddington solution of Landi Degl'Innocenti & Landolfi (2004) in a part of the
+    pixel, and the same atmosphere without a field in the rest.
 
     Parameters
     ----------
     atm
         A Dataset, or a dict of numbers, quantities and DataArrays, with the nine parameters of
-        the magnetic element, and optionally ``filling_factor`` and ``quiet_shift``. For a result
-        of `invert`, its quiet profile, velocity zero point and offsets are used, so the fit is reproduced.
+        the magnetic element, and optionally ``filling_factor`` and those of the rest of the pixel. For a result
+        of `invert`, its model, velocity zero point and offsets are used, so the fit is reproduced.
     instrument
         By default, the one that `atm` records.
     quiet_profile
-        The non-magnetic intensity profile, needed where the filling factor is below 1.
+        An intensity profile to fill the rest of the pixel with instead.
     atmosphere
         The model that `atm` has the parameters of. By default the one that it records, or Milne-Eddington.
 
@@ -52,8 +52,9 @@ def synthesize(
     """
     maps = Maps(atm if isinstance(atm, xr.Dataset) else _as_dataset(atm))
     dataset, model = maps.dataset, maps.atmosphere if atmosphere is None else as_atmosphere(atmosphere)
+    model = with_quiet_profile(model, quiet_profile is not None)
     instrument = _on_recorded_grid(instrument_of(dataset.attrs, instrument), dataset)
-    if missing := [name for name in model.by_name if name not in maps and name not in FILLED]:
+    if missing := [name for name in model.by_name if name not in maps and name not in NEUTRAL]:
         raise SolarflowError(f"The atmosphere lacks {', '.join(missing)}.")
     chunks = dataset.variables["los_velocity"].chunksizes if "los_velocity" in maps else {}
     values, calibration = maps.stacked(model, velocity_offset(dataset, chunks)), read_calibration(dataset, instrument)

@@ -15,7 +15,7 @@ import xarray as xr
 
 from solarflow import __version__
 from solarflow.atmospheres.milne_eddington.prior import Prior
-from solarflow.atmospheres.registry import DEFAULT, as_atmosphere
+from solarflow.atmospheres.registry import DEFAULT, as_atmosphere, with_quiet_profile
 from solarflow.dataset.layout import instrument_of
 from solarflow.dataset.observation import Observation
 from solarflow.errors import SolarflowError, whole_number
@@ -93,7 +93,9 @@ def train(
     on_epoch
         Called after each epoch with its number, the number planned, and the validation loss.
     """
-    problem = _problem(instrument, fixed, weights, atmosphere)
+    problem = _problem(
+        instrument, fixed, weights, with_quiet_profile(as_atmosphere(atmosphere), strategy != "projected")
+    )
     prior = problem.atmosphere.training.prior(prior)
     options = training_options(strategy, problem, epochs=epochs, width=width, depth=depth, learning_rate=learning_rate)
     window = Window.around_lines(problem.instrument) if strategy == "projected" else paper_window(problem.instrument)
@@ -132,7 +134,8 @@ def existing_model(
     """The shipped or cached network that was trained with just these parameters held, if there is one."""
     problem = _problem(instrument, fixed, weights, atmosphere)
     model = find_model(problem)
-    return model if model and model.instrument.fixed == problem.settings.fixed else None
+    own = model and model.problem.settings
+    return model if own and (own.atmosphere, own.fixed) == (problem.atmosphere, problem.settings.fixed) else None
 
 
 def run_training(

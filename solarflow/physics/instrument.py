@@ -174,7 +174,7 @@ class Instrument:
         return {
             "name": self.name,
             "wavelength": self.wavelength.tolist(),
-            "lines": [asdict(line) for line in self.lines],
+            "lines": [{key: v for key, v in asdict(line).items() if v is not None} for line in self.lines],
             "psf_fwhm": self.psf_fwhm,
             "psf": self.psf and [part.tolist() for part in self.psf],
             "mask": self.mask.tolist() if self.mask.any() else None,

@@ -45,6 +45,15 @@ class Constraints(NamedTuple):
     filling: int  # the place of the filling factor, or `size` or more if there is none among those
 
 
+class Curvature(NamedTuple):
+    """χ² about a fit. Each matrix has the layout of `solarflow.fitting.normal_equations`."""
+
+    products: Lanes  # with the prior's
+    prior: Lanes
+    middle: Lanes  # the covariance of the gradient, from noise, misfit and the prior
+    least: Lanes  # that is at least this many times the products
+
+
 class Kernel:
     """A mixin for the named tuple of tables that a kernel needs.
 
@@ -55,6 +64,8 @@ class Kernel:
     __slots__ = ()
     #: Room for the profile, and then its derivative by each parameter. An atmosphere's options may leave some unused.
     COLUMNS: ClassVar[int]
+    #: How many numbers `summarize` gives.
+    SUMMARY: ClassVar[int] = 0
 
     def samples(self) -> int:
         """The number of wavelengths that it gives."""
@@ -82,9 +93,12 @@ class Kernel:
             if limits.floor[p] < limits.low[p]:
                 trial[p] = modulo(trial[p], limits.high[p])
 
+    def summarize(self, at: Curvature, best: Lanes, limits: Constraints, out: Lanes) -> None:
+        """What `Atmosphere.integrate` needs to know of a finished descent."""
+
 
 begin, observe = specialized(Kernel.begin), specialized(Kernel.observe)
-reach, move = specialized(Kernel.reach), specialized(Kernel.move)
+reach, move, summarize = specialized(Kernel.reach), specialized(Kernel.move), specialized(Kernel.summarize)
 
 
 @inline

@@ -1,6 +1,7 @@
 """Spectral lines and their Zeeman patterns."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,11 @@ import numpy as np
 from solarflow.errors import SolarflowError
 from solarflow.physics.units import to_number
 
-MAX_J = 20
+MAX_J, MAX_EXCITATION = 20, 25
+#: 5040 K over a photosphere's 5500 K: the decades by which each eV lowers an opacity.
+_THETA = 5040 / 5500
+#: A difference of excitation below this, in eV, changes an opacity by less than log gf is in doubt.
+_SAME_EXCITATION = 0.05
 #: The telluric O₂ lines at 6302.0005 and 6302.7629 Å, out to where they are 1% deep in the FTS atlas.
 TELLURIC_RANGES = ((6301.94, 6302.06), (6302.705, 6302.82))
 
@@ -29,6 +34,8 @@ class Line:
         Landé factors. That of a level with J = 0 has no effect.
     log_gf
         Sets the line's opacity relative to the instrument's first line.
+    excitation
+        The lower level's energy, in eV. Where two lines have one, the Boltzmann factor scales their opacities too.
 
     Examples
     --------
@@ -42,12 +49,15 @@ class Line:
     g_lower: float
     g_upper: float
     log_gf: float = 0.0
+    excitation: float | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            units = "Å" if field.name == "wavelength" else "1"
-            number = to_number(getattr(self, field.name), units, f"A line's {field.name}")
-            object.__setattr__(self, field.name, number)
+            if (given := getattr(self, field.name)) is not field.default:
+                units = {"wavelength": "Å", "excitation": "eV"}.get(field.name, "1")
+                object.__setattr__(self, field.name, to_number(given, units, f"A line's {field.name}"))
+        if not 0 <= (self.excitation or 0) <= MAX_EXCITATION:
+            raise SolarflowError(f"A line's excitation is in eV, from 0 to {MAX_EXCITATION}; got {self.excitation:g}.")
         if self.wavelength <= 0:
             raise SolarflowError(f"A line's wavelength must be positive, not {self.wavelength}.")
         momenta = (self.j_lower, self.j_upper)
@@ -91,6 +101,17 @@ class Line:
         return np.array(list(pattern)), np.array(list(pattern.values())) / math.fsum(pattern.values())
 
 
+def excitations(lines: Sequence[Line]) -> np.ndarray:
+    """Each line's above the first's, in eV. It is 0 where either is unknown, or they are all but equal."""
+    levels = np.array([line.excitation for line in lines], float)
+    return np.where(abs(levels - levels[0]) > _SAME_EXCITATION, levels - levels[0], 0)
+
+
+def log_opacities(lines: Sequence[Line]) -> np.ndarray:
+    """The decades by which each line's opacity exceeds the first's."""
+    return np.asarray(np.array([line.log_gf for line in lines]) - lines[0].log_gf - _THETA * excitations(lines))
+
+
 def _strength(j: float, delta_j: int, m: float, q: int) -> float:
     """The squared 3-j symbol from the lower sublevel (j, m), but for a factor common to the group."""
     if q == 0:
@@ -101,11 +122,11 @@ def _strength(j: float, delta_j: int, m: float, q: int) -> float:
 
 # Sources and disputed values: docs/physics.md.
 _IRON_LINES = {
-    "5247": Line(5247.0504, 2, 3, 1.50, 1.75, -4.97),
-    "5250": Line(5250.2089, 0, 1, 0.0, 3.00, -4.938),
-    "6173": Line(6173.3356, 1, 0, 2.50, 0.0, -2.880),
-    "6301": Line(6301.5008, 2, 2, 1.835, 1.503, -0.718),
-    "6302": Line(6302.4932, 1, 0, 2.487, 0.0, -1.131),
-    "15648": Line(15648.515, 1, 1, 3.00, 3.00, -0.675),
-    "15652": Line(15652.874, 5, 4, 1.510, 1.542, -0.043),
+    "5247": Line(5247.0504, 2, 3, 1.50, 1.75, -4.97, 0.087),
+    "5250": Line(5250.2089, 0, 1, 0.0, 3.00, -4.938, 0.121),
+    "6173": Line(6173.3356, 1, 0, 2.50, 0.0, -2.880, 2.223),
+    "6301": Line(6301.5008, 2, 2, 1.835, 1.503, -0.718, 3.654),
+    "6302": Line(6302.4932, 1, 0, 2.487, 0.0, -1.131, 3.686),
+    "15648": Line(15648.515, 1, 1, 3.00, 3.00, -0.675, 5.426),
+    "15652": Line(15652.874, 5, 4, 1.510, 1.542, -0.043, 6.246),
 }

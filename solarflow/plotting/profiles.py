@@ -15,7 +15,12 @@ from solarflow.plotting.styles import literal, style_of, unit_of
 from solarflow.variables import PARAMETERS, STOKES, Status
 
 _FIT_COLOR = "#d1341c"
-_SHORT_LABELS = {"los_velocity": "LOS velocity", "quiet_shift": "Quiet shift"}
+_SHORT_LABELS = {
+    "los_velocity": "LOS velocity",
+    "quiet_shift": "Quiet shift",
+    "los_flux_density": "LOS flux density",
+    "transverse_flux_density": "Transverse flux density",
+}
 
 
 def plot_pixel(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> Figure:
@@ -38,8 +43,8 @@ def plot_pixel(atm: xr.Dataset, obs: Profiles, **pixel: Any) -> Figure:
     table = figure.add_subplot(panels.grid[:, 2])
     table.set_axis_off()
     for line, (name, value) in enumerate(parameter_rows(fit)):
-        table.text(0.05, 0.98 - 0.062 * line, name, va="top", fontsize=9)
-        table.text(1, 0.98 - 0.062 * line, literal(value), va="top", ha="right", fontsize=9)
+        table.text(0.05, 0.98 - 0.052 * line, name, va="top", fontsize=9)
+        table.text(1, 0.98 - 0.052 * line, literal(value), va="top", ha="right", fontsize=9)
     figure.suptitle(literal(", ".join(f"{dim} = {label}" for dim, label in pixel.items())), fontsize="medium")
     return figure
 
@@ -65,7 +70,7 @@ class FitPanels:
 def parameter_rows(fit: xr.Dataset) -> list[tuple[str, str]]:
     """Each parameter with its error and unit, then χ² and the flags, as text."""
     rows, maps = [], Maps(fit)
-    for name in (name for name in PARAMETERS if name in fit):
+    for name in (name for name, one in PARAMETERS.items() if name in fit and one.has_error):
         values, unit = maps[name].values, unit_of(maps.labelled(name).attrs)
         error = float(maps[f"{name}_error"].values.max()) if f"{name}_error" in fit else np.nan
         if values.ndim:

@@ -33,6 +33,7 @@ STYLES = {
     "field_radial": Style("Radial field", "PuOr_r", "signed"),
     "vertical_current": Style("Vertical current", "PiYG_r", "signed", True),
     "quiet_shift": Style("Shift of the quiet profile", "RdBu_r", "signed", True),
+    "quiet_broadening": Style("Quiet broadening", "viridis", "data", True),
     "doppler_width": Style("Doppler width", "viridis", "data"),
     "chi2": Style("Reduced χ²", "viridis", "positive"),
 }

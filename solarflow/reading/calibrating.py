@@ -71,6 +71,7 @@ def calibrated_observation(
     profile = np.full(len(instrument.wavelength), np.nan) if quiet is None else quiet / level
     calibration = Calibration(
         noise=found.noise[:, None] / level,
+        noise_exponent=found.noise_exponent,
         quiet_profile=profile,
         velocity_zero=zero,
         velocity_reference=VelocityReference.QUIET_SUN if on_quiet_sun else reference.name,

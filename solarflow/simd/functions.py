@@ -7,6 +7,7 @@ from solarflow.simd.lanes import Lanes, broadcast, floor, sqrt, where
 
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(6, -1, -1))
 _ARCTAN = tuple((-1) ** n / (2 * n + 1) for n in range(4, -1, -1))
+_EXP = tuple(1 / math.factorial(n) for n in range(6, -1, -1))
 
 
 @inline
@@ -66,3 +67,21 @@ def arctan2(y: Lanes, x: Lanes) -> Lanes:
     angle = where(steep, 90.0 - angle, angle)
     angle = where(x < 0.0, 180.0 - angle, angle)
     return where(y < 0.0, -angle, angle)
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """As a sixteenth power: good to 1e-5 for |x| < 8, and constant beyond 20."""
+    power = polynomial(_EXP, clip(x, -20.0, 20.0) * (1 / 16))
+    for _ in range(4):
+        power *= power
+    return power
+
+
+@inline
+def log(x: Lanes) -> Lanes:
+    """From the sixteenth root: good to 1e-5 between 1e-4 and 1e4."""
+    for _ in range(4):
+        x = sqrt(x)
+    t = (x - 1.0) / (x + 1.0)
+    return 32.0 * t * polynomial(_ARCTAN, -t * t)

@@ -16,26 +16,44 @@ _TO_RADIANS = np.array([1, np.pi / 180, np.pi / 180, 1])
 #: The standard deviation of an angle about which nothing is known.
 _IGNORANCE = np.pi / np.sqrt(12)
 _DETECTED = 2.5  # standard deviations
+_OVERSTATED = 1.3
 _WINDOW = 2.0  # pixels
 
 
-def smooth_field(values: np.ndarray, covariance: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def smooth_field(
+    values: np.ndarray, covariance: np.ndarray, region: np.ndarray, flux_error: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Like `smooth_map`, for (y, x, 4) strength, inclination, azimuth and filling factor.
 
-    Where the azimuth has no variance it is left out, and the transverse field is smoothed as a number.
+    Where the azimuth has no variance it is left out, and the transverse field is smoothed as a number. `flux_error` is
+    that of f B cos γ, or NaN, and is returned anew.
     """
     values, covariance = values * _TO_RADIANS, covariance * np.outer(_TO_RADIANS, _TO_RADIANS)
     turning = covariance[..., 2, 2] > 0
     values[~turning, 2] = 0
     measured, jacobian = _observables(values)
     sound = (region >= 0) & (covariance[..., 1, 1] < 0.99 * _IGNORANCE**2)
-    noise = _evened(measured, _transformed(jacobian, covariance), sound, turning)
+    noise = _beyond_first_order(measured, _transformed(jacobian, covariance), covariance, flux_error)
+    noise = _evened(measured, noise, sound, turning)
     mean, narrowed = smooth_map(measured, noise, np.where(region < 0, -1, 2 * region + turning), (0, 1, 1))
     mean[~turning, 1] = mean[~turning, 1].clip(0)
     # A fit that rests near a bound of the filling factor cannot be pushed through it.
     mean[..., 3] = mean[..., 3].clip(np.minimum(values[..., 3], PARAMETERS["filling_factor"].bounds[0]), 1)
     found, inverse = _field(mean, narrowed)
-    return found / _TO_RADIANS, _capped(_transformed(inverse, narrowed)) / np.outer(_TO_RADIANS, _TO_RADIANS)
+    covariance = _capped(_transformed(inverse, narrowed)) / np.outer(_TO_RADIANS, _TO_RADIANS)
+    return found / _TO_RADIANS, covariance, np.sqrt(narrowed[..., 0, 0].clip(0))
+
+
+def _beyond_first_order(
+    measured: np.ndarray, noise: np.ndarray, covariance: np.ndarray, flux_error: np.ndarray
+) -> np.ndarray:
+    """Where the filling factor is not measured, the flux is far better known than the errors of its factors imply."""
+    rows = (noise[..., 0, 0] > (_OVERSTATED * flux_error) ** 2) & (covariance[..., 3, 3] > 0)
+    power, turn = measured[rows, 1] ** 2 + measured[rows, 2] ** 2, covariance[rows, 2, 2]
+    radial = np.where(turn > 0, 4 * power * turn, noise[rows, 1, 1])
+    variances = np.stack([flux_error[rows] ** 2, radial, radial * (turn > 0), covariance[rows, 3, 3]], axis=-1)
+    noise[rows] = variances[..., None] * np.eye(4)
+    return noise
 
 
 def _observables(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from solarflow.atmospheres.milne_eddington.draws import long_tailed
-from solarflow.atmospheres.milne_eddington.forward import ForwardModel
 from solarflow.atmospheres.milne_eddington.parameters import (
     AZIMUTH,
     FIELD,
@@ -16,13 +15,14 @@ from solarflow.atmospheres.milne_eddington.parameters import (
 )
 from solarflow.physics.flaws import line_forests
 from solarflow.physics.instrument import Instrument
+from solarflow.physics.kernel import Kernel
 from solarflow.physics.synthesis import synthesize_profiles
 
 
 def distorted_profiles(
     rng: np.random.Generator,
     instrument: Instrument,
-    model: ForwardModel,
+    model: Kernel,
     atmospheres: np.ndarray,
     severity: np.ndarray,
 ) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The plain and the full Milne-Eddington model."""
+"""The Milne-Eddington element alone in its pixel, and beside the scan's quiet profile."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -7,26 +7,31 @@ from typing import Any, ClassVar
 import numpy as np
 
 from solarflow.atmospheres.milne_eddington import starts
+from solarflow.atmospheres.milne_eddington.flux_densities import flux_densities, linear_errors
 from solarflow.atmospheres.milne_eddington.forward import forward_model
 from solarflow.atmospheres.milne_eddington.parameters import AZIMUTH, FIELD, FILLING, INCLINATION, NAMES, SHIFT
 from solarflow.atmospheres.milne_eddington.training import MilneEddingtonTraining
 from solarflow.errors import SolarflowError
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.estimates import Estimates
+from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
 from solarflow.fitting.settings import Settings
 from solarflow.fitting.training import Training
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.kernel import Kernel
-from solarflow.variables import FILLED, PARAMETERS, Status
+from solarflow.variables import FILLED, FLUX_CORRELATION, FLUX_DENSITIES, PARAMETERS, Status
 
 #: Peak polarization, in units of its noise, that it takes to measure a filling factor.
 _RESOLVED = 8.0
 
 
-class _MilneEddington(Atmosphere):
+class Element(Atmosphere):
+    """What all Milne-Eddington atmospheres share."""
+
     parameters = tuple(PARAMETERS[name] for name in NAMES)
+    derived = tuple(PARAMETERS[name] for name in (*FLUX_DENSITIES, FLUX_CORRELATION))
 
     def passes_bounds(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """An inclination turns back at the poles, and a field that is free to turn reverses at zero."""
@@ -37,10 +42,22 @@ class _MilneEddington(Atmosphere):
     def alternatives(self, start: np.ndarray) -> Iterable[np.ndarray]:
         return starts.alternatives(start)
 
+    def derive(self, problem: Problem, block: Block, fits: Fits) -> dict[str, np.ndarray]:
+        errors = (
+            fits.summary if fits.summary.shape[1] else linear_errors(fits.parameters, fits.errors, fits.correlations)
+        )
+        names = *FLUX_DENSITIES, *(f"{name}_error" for name in FLUX_DENSITIES), FLUX_CORRELATION
+        return dict(zip(names, (*flux_densities(fits.parameters), *errors.T), strict=True))
+
+
+class _Eleven(Element):
+    """The two with eleven parameters and one kernel."""
+
     def synthesize(self, model: Any, values: np.ndarray) -> np.ndarray:
         if not len(model.quiet) and (values[:, FILLING] < 1).any():
             raise SolarflowError(
-                "A filling factor below 1 needs a finite quiet_profile on the instrument's wavelengths."
+                "These maps' filling factor is that of a quiet profile. Pass a finite quiet_profile on the "
+                "instrument's wavelengths, or atmosphere='milne-eddington' to take each pixel's own atmosphere instead."
             )
         return super().synthesize(model, values)
 
@@ -53,7 +70,7 @@ class _MilneEddington(Atmosphere):
         return {}
 
 
-class PlainMilneEddington(_MilneEddington):
+class PlainMilneEddington(_Eleven):
     """Nine parameters of a magnetic element that fills its pixel (Landi Degl'Innocenti & Landolfi 2004)."""
 
     name = "plain-milne-eddington"
@@ -65,16 +82,16 @@ class PlainMilneEddington(_MilneEddington):
     def start(self, problem: Problem, found: Estimates) -> np.ndarray:
         return starts.classical(found, problem.instrument.stretch)
 
-    def holding(self, fixed: Mapping[str, float]) -> Atmosphere:
+    def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> Atmosphere:
         if any(fixed.get(name, value) != value for name, value in FILLED.items()):
             raise SolarflowError(f"The plain model holds {FILLED}. Leave out the atmosphere to fix other values.")
         return self
 
 
-class MilneEddington(_MilneEddington):
-    """The same element in a part of the pixel, and a shifted quiet profile in the rest: eleven parameters."""
+class QuietProfileMilneEddington(_Eleven):
+    """The same element in a part of the pixel, and a shifted quiet profile in the rest, as MERLIN has it."""
 
-    name = "milne-eddington"
+    name = "quiet-profile"
     needs_quiet_profile = True
 
     def kernel(self, instrument: Instrument, quiet_profile: np.ndarray | None, velocity_zero: Any) -> Kernel:
@@ -90,7 +107,7 @@ class MilneEddington(_MilneEddington):
     def simplest(self) -> Atmosphere:
         return PlainMilneEddington()
 
-    def holding(self, fixed: Mapping[str, float]) -> Atmosphere:
+    def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> Atmosphere:
         return self.simplest if fixed.get("filling_factor") == 1 else self
 
     def may_simplify(self, settings: Settings) -> bool:
@@ -107,9 +124,9 @@ class MilneEddington(_MilneEddington):
                 plain[:], status = True, status | np.uint16(Status.NO_QUIET_SUN)
         return plain, status
 
-    def settle(self, problem: Problem, block: Block, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    def settle(self, problem: Problem, block: Block, fits: Fits) -> np.ndarray:
         """What the data say nothing about takes a neutral value and the error of ignorance."""
-        limits = problem.constraints[self]
+        limits, values, errors = problem.constraints[self], fits.parameters, fits.errors
         unknown = limits.ignorance * (limits.low < limits.high)
         values[block.simple, FILLING], errors[block.simple, FILLING] = 1, unknown[FILLING]
         alone = values[:, FILLING] == 1

@@ -6,3 +6,8 @@ NAMES = (
 )
 N_PARAMETERS = len(NAMES)
 FIELD, INCLINATION, AZIMUTH, VELOCITY, WIDTH, OPACITY, DAMPING, SOURCE, GRADIENT, FILLING, SHIFT = range(N_PARAMETERS)
+
+
+#: These follow where the rest of the pixel is its own atmosphere, the second only for lines of unlike excitation.
+FURTHER_NAMES = ("quiet_broadening", "line_ratio")
+BROADENING, RATIO = range(N_PARAMETERS, N_PARAMETERS + 2)

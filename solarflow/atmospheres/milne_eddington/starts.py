@@ -6,6 +6,7 @@ import numpy as np
 
 from solarflow.atmospheres.milne_eddington.parameters import (
     AZIMUTH,
+    BROADENING,
     DAMPING,
     FIELD,
     FILLING,
@@ -19,8 +20,12 @@ from solarflow.atmospheres.milne_eddington.parameters import (
     WIDTH,
 )
 from solarflow.fitting.estimates import Estimates
+from solarflow.physics.absorption import LORENTZ
+from solarflow.physics.instrument import Instrument
+from solarflow.variables import SPEED_OF_LIGHT
 
 _KILOGAUSS = 1300.0
+_LINE_WIDTH = 3.3  # km/s
 
 
 def classical(found: Estimates, stretch: float) -> np.ndarray:
@@ -77,6 +82,42 @@ def rivals(fit: np.ndarray, contrast: np.ndarray) -> Iterator[tuple[np.ndarray, 
     )
     start[:, WIDTH] *= 0.7
     yield rows, start
+
+
+def saturation_field(instrument: Instrument) -> float:
+    """The strength in G that splits the most sensitive line by about its width: 1,500 G at 6302 Å."""
+    splitting = max(abs(line.effective_lande) * line.wavelength for line in instrument.lines_in_view)
+    return _LINE_WIDTH / (LORENTZ * SPEED_OF_LIGHT * (splitting or instrument.lines[0].wavelength))
+
+
+def concentrated(start: np.ndarray, saturation: float) -> np.ndarray:
+    """A field that fills its pixel, as one of about the same polarization that does not."""
+    return _along_valley(start, np.hypot(1.1 * start[:, FIELD], 0.45 * saturation))
+
+
+def guided(answer: np.ndarray, guide: float) -> np.ndarray:
+    """A weak, faint field of a result, moved to near where a descent with this `guide` ends."""
+    field, flux = answer[:, FIELD], answer[:, FIELD] * answer[:, FILLING]
+    return _along_valley(answer, np.maximum(field, guide / (1 + flux / 80)))
+
+
+def shifted_rivals(fit: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A faint rest of the pixel, far to the red or blue, stands in for an extended wing."""
+    rows = np.flatnonzero(fit[:, FILLING] > 0.7)
+    for shift in (4, -4):
+        start = fit[rows]
+        start[:, FILLING], start[:, SHIFT], start[:, BROADENING] = 0.92, shift, 1
+        yield rows, start
+
+
+def _along_valley(atmospheres: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """This strength, with the same wB cos γ and w (B sin γ)²."""
+    out, (field, angle, light) = atmospheres.copy(), atmospheres[:, [FIELD, INCLINATION, FILLING]].T
+    with np.errstate(all="ignore"):  # in pixels that are not usable
+        flux, power = light * field * np.cos(np.radians(angle)), light * (field * np.sin(np.radians(angle))) ** 2
+        out[:, FILLING] = light = (power + np.hypot(power, 2 * strength * flux)) / (2 * strength**2)
+        out[:, FIELD], out[:, INCLINATION] = strength, np.degrees(np.arctan2(np.sqrt(power * light), flux))
+    return out
 
 
 def _refilled(atmospheres: np.ndarray, contrast: np.ndarray, filling: np.ndarray) -> np.ndarray:

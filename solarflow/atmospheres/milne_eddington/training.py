@@ -17,6 +17,7 @@ from solarflow.fitting.screening import Block
 from solarflow.fitting.settings import WEAK_POLARIZATION
 from solarflow.fitting.training import RestFrame, Training
 from solarflow.physics.flaws import scan_gain
+from solarflow.physics.instrument import Instrument
 from solarflow.physics.synthesis import synthesize_profiles
 
 #: The strongest field that the default prior draws, in G.
@@ -30,7 +31,7 @@ class MilneEddingtonTraining(Training):
         super().__init__(atmosphere)
         # The field matters most; the line's shape is degenerate.
         self.importance = np.array([5, 2, 2, 1.5, 1.5, 0.8, 0.7, 0.4, 0.4, 2, 2, 1, 0.4], np.float32)
-        self._error_units = np.array([30, 3, 3, 0.1, 2, 4, 0.05, 0.02, 0.02, 0.03, 0.3], np.float32)
+        self.usual_errors = np.array([30, 3, 3, 0.1, 2, 4, 0.05, 0.02, 0.02, 0.03, 0.3], np.float32)
 
     def prior(self, given: Any = None) -> Prior:
         if not isinstance(prior := given or Prior.solar(), Prior):
@@ -41,11 +42,7 @@ class MilneEddingtonTraining(Training):
         self, rng: np.random.Generator, problem: Problem, prior: Prior, count: int, distorted: bool
     ) -> tuple[Problem, np.ndarray, np.ndarray]:
         instrument, mixed = problem.instrument, self.atmosphere.needs_quiet_profile
-        # Real lines are not quite where, or quite as strong as, the model takes them to be.
-        lines = [replace(line, log_gf=line.log_gf + rng.normal(0, 0.04)) for line in instrument.lines]
-        actual = replace(instrument, lines=lines)
-        actual.__dict__["response"] = instrument.response  # slow to tabulate again
-        zero, gain = problem.calibration.velocity_zero + rng.normal(0, 0.05, len(lines)), scan_gain(rng, instrument)
+        actual, zero, gain = real_conditions(rng, problem)
         granules = draw_quiet_sun(rng, 32, instrument.stretch)
         granulation = synthesize_profiles(forward_model(actual, None, zero + rng.normal(0, 0.15)), granules)[:, 0]
         settings = replace(problem.settings, weak_polarization=WEAK_POLARIZATION * rng.uniform(0.5, 1.5))
@@ -91,7 +88,7 @@ class MilneEddingtonTraining(Training):
         parameters = [
             1000 * root.clip(min=0.03) ** 2,
             np.degrees(np.arctan2(abs(across), along * frame.polarity)),
-            _half_turn(frame.azimuth + np.degrees(np.arctan2(sin * frame.polarity, cos)) / 2),
+            half_turn(frame.azimuth + np.degrees(np.arctan2(sin * frame.polarity, cos)) / 2),
             velocity + frame.velocity,
             30 * np.exp(width),
             20 * np.exp(opacity) - 0.1,
@@ -117,5 +114,15 @@ class MilneEddingtonTraining(Training):
         return np.asarray(values[:, FIELD] > _STRONGEST)
 
 
-def _half_turn(degrees: np.ndarray) -> np.ndarray:
+def real_conditions(rng: np.random.Generator, problem: Problem) -> tuple[Instrument, np.ndarray, np.ndarray]:
+    """A scan's lines and their zero points, which are not quite as the model takes them to be, and its gain."""
+    instrument = problem.instrument
+    lines = [replace(line, log_gf=line.log_gf + rng.normal(0, 0.04)) for line in instrument.lines]
+    actual = replace(instrument, lines=lines)
+    actual.__dict__["response"] = instrument.response  # slow to tabulate again
+    return actual, problem.calibration.velocity_zero + rng.normal(0, 0.05, len(lines)), scan_gain(rng, instrument)
+
+
+def half_turn(degrees: np.ndarray) -> np.ndarray:
+    """Between 0° and 180°."""
     return degrees - 180 * np.floor(degrees / 180)  # several times faster than %

@@ -7,7 +7,7 @@ at zero azimuth, where η_U = ρ_U = 0; `forward` rotates the result.
 import math
 
 from solarflow.atmospheres.milne_eddington.parameters import DAMPING, FIELD, INCLINATION, OPACITY, VELOCITY, WIDTH
-from solarflow.physics.absorption import BLUE, BY_DAMPING, BY_FIELD, BY_VELOCITY, BY_WIDTH, PI, RED, VALUE
+from solarflow.physics.absorption import BLUE, BY_DAMPING, BY_FIELD, BY_RATIO, BY_VELOCITY, BY_WIDTH, PI, RED, VALUE
 from solarflow.simd.compiling import inline
 from solarflow.simd.lanes import ComplexLanes, Lanes, imag, real
 
@@ -15,6 +15,8 @@ from solarflow.simd.lanes import ComplexLanes, Lanes, imag, real
 #: none, so its place holds the solution itself.
 N_ROWS = DAMPING + 1
 SOLUTION = 2
+#: A further row, where there is room for it.
+RATIO_ROW = N_ROWS
 
 _SHAPING = ((FIELD, BY_FIELD), (VELOCITY, BY_VELOCITY), (WIDTH, BY_WIDTH), (DAMPING, BY_DAMPING))
 
@@ -36,9 +38,23 @@ def emerge(profiles: ComplexLanes, eta0: Lanes, sin: Lanes, cos: Lanes, derivati
     _respond(gains, sigma, linear * anisotropy, cos * circular, out, OPACITY)
     turn = eta0 * sin * (math.pi / 180)
     _respond(gains, 0.0 * sigma, (turn * cos) * anisotropy, -turn * circular, out, INCLINATION)
-    for parameter, term in _SHAPING:
+    for row, term in _SHAPING:
         sigma, anisotropy, circular = _combine(profiles, term)
-        _respond(gains, eta0 * sigma, (eta0 * linear) * anisotropy, (eta0 * cos) * circular, out, parameter)
+        _respond(gains, eta0 * sigma, (eta0 * linear) * anisotropy, (eta0 * cos) * circular, out, row)
+    if len(out[0]) > RATIO_ROW:  # within the loop, this would keep it from being unrolled
+        sigma, anisotropy, circular = _combine(profiles, BY_RATIO)
+        _respond(gains, eta0 * sigma, (eta0 * linear) * anisotropy, (eta0 * cos) * circular, out, RATIO_ROW)
+
+
+@inline
+def emerge_without_field(profile: Lanes, eta0: Lanes, out: Lanes) -> None:
+    """Fill ``out[row]`` for Stokes I, which is 1 / (1 + η₀φ)."""
+    out[SOLUTION] = x = 1.0 / (1.0 + eta0 * profile[VALUE])
+    out[OPACITY], out[INCLINATION] = -x * x * profile[VALUE], 0.0 * x
+    for row, term in _SHAPING:
+        out[row] = -x * x * eta0 * profile[term]
+    if len(out) > RATIO_ROW:
+        out[RATIO_ROW] = -x * x * eta0 * profile[BY_RATIO]
 
 
 @inline

@@ -85,7 +85,9 @@ class PaperNetwork:
         signal, (levels, *scatter) = signal_of(tensors, inputs), tensors["errors"]
         errors = np.stack([np.interp(signal, levels, row) for row in scatter], axis=1).astype(np.float32)
         errors[:, SOURCE : GRADIENT + 1] *= continuum[:, None]
-        return Prediction(parameters, errors, (abs(standardise(inputs, tensors["familiar"])) > 1).any(axis=1))
+        return Prediction(
+            parameters, errors, errors[:, :0], (abs(standardise(inputs, tensors["familiar"])) > 1).any(axis=1)
+        )
 
     def project(self, problem: Problem, block: Block, match: Match) -> np.ndarray:
         """(pixel, 2, stokes, bin): the auto-associative network's input and output."""

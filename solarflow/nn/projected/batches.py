@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block, screen
@@ -70,12 +71,13 @@ def make_batch(
         distorted = rng.random() >= clean_share
         problem, block, truth = simulate_scan(rng, recipe, min(_SCAN_SIZE, missing + 50), distorted)
         lost = atmosphere.training.out_of_reach(block, truth)
-        start = np.where(lost[:, None], atmosphere.simplest.start(problem, block.estimates), truth)
+        own = problem.atmosphere
+        start = np.where(lost[:, None], own.simplest.start(problem, block.estimates), own.completed(truth))
         fits = fit_block(problem, block, start)
-        plausible = draw_plausible(rng, fits)
+        plausible = draw_plausible(rng, atmosphere, fits)
         if not distorted:
-            plausible[~lost] = truth[~lost]
-        parts.append(training_rows(problem, block, fits, plausible, encoder, window, Match.own(window)))
+            plausible[~lost] = atmosphere.training.outcomes(truth[~lost])
+        parts.append(training_rows(atmosphere, problem, block, fits, plausible, encoder, window, Match.own(window)))
     whole = Batch.join(parts)
     return whole.take(rng.permutation(len(whole.inputs))[:size])
 
@@ -98,12 +100,16 @@ def simulate_scan(
     return problem, block, truth
 
 
-def draw_plausible(rng: np.random.Generator, fits: Fits) -> np.ndarray:
-    """Atmospheres that the fitted profiles could have come from."""
-    return fits.parameters + fits.errors * rng.standard_normal(fits.errors.shape, np.float32)
+def draw_plausible(rng: np.random.Generator, atmosphere: Atmosphere, fits: Fits) -> np.ndarray:
+    """The outcomes of atmospheres that the fitted profiles could have come from."""
+    with np.errstate(all="ignore"):  # in unusable pixels
+        errors = atmosphere.training.outcome_errors(fits)
+    best = atmosphere.training.outcomes(atmosphere.completed(fits.parameters))
+    return np.asarray(best + errors * rng.standard_normal(errors.shape, np.float32))
 
 
 def training_rows(
+    atmosphere: Atmosphere,
     problem: Problem,
     block: Block,
     fits: Fits,
@@ -112,11 +118,11 @@ def training_rows(
     window: Window,
     match: Match,
 ) -> Batch:
-    """A row for each usable pixel of a fitted block."""
-    training = problem.atmosphere.training
-    frame, table = describe(problem.atmosphere, problem, block, window, match)
+    """A row for each usable pixel of a fitted block, for a network of `atmosphere`."""
+    training = atmosphere.training
+    frame, table = describe(atmosphere, problem, block, window, match)
     with np.errstate(all="ignore"):  # in unusable pixels, which are dropped
-        targets = training.encode(fits.parameters, frame, bool(problem.used[1:3].any()))
+        targets = training.encode(atmosphere.completed(fits.parameters), frame, bool(problem.used[1:3].any()))
     emphasis = training.emphasis(block).astype(np.float32)[:, None]
     inputs = inference.run(encoder, block.profiles, match.samples, problem.used, table)
     rows = Batch(inputs, targets, plausible, np.column_stack(frame), emphasis)

@@ -55,6 +55,7 @@ def describe(
         columns = [continuum, azimuth, polarity, velocity, velocity / 2]
         columns += [np.sqrt(found.field_strength / 1000), abs(np.cos(np.radians(found.inclination)))]
         columns += [*np.log(np.maximum(block.noise / continuum, 2e-4) / 2e-3), *(4 * (zero - zero.mean()))]
+        columns += map(np.asarray, atmosphere.training.context(problem))
         if atmosphere.needs_quiet_profile:
             mixed = ~block.simple
             columns += [mixed, np.where(mixed, np.log(continuum / problem.quiet_continuum), 0)]

@@ -4,7 +4,6 @@ Workers then never import torch, whose start-up takes longer than inverting a sm
 pixel's output does not depend on the size of its tile.
 """
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -22,14 +21,13 @@ from solarflow.nn.recipe import Tensors
 from solarflow.nn.samples import Window, reach
 from solarflow.simd.arrays import index, lane_array, lanes, local, read_only
 from solarflow.simd.compiling import inline, kernel, routine
-from solarflow.simd.functions import clip, maximum, polynomial
+from solarflow.simd.functions import exp, maximum
 from solarflow.simd.lanes import IN_REGISTERS, LANES, Lanes, broadcast, sqrt
 from solarflow.simd.transpose import load_rows, store_rows
 from solarflow.variables import STOKES
 
 #: Neurons computed together, so that each input is loaded once for all of them.
 _GROUP, _PAIRS = 8, 4
-_EXP = tuple(1 / math.factorial(n) for n in range(6, -1, -1))
 
 
 class _Matrices(NamedTuple):
@@ -178,7 +176,9 @@ def _gated(matrices: _Matrices, matrix: int, x: Lanes, y: Lanes) -> None:
     for first in range(0, matrices.shapes[matrix, 2] // 2, _PAIRS):
         _group(matrices, matrix, first // _PAIRS, x, total)
         for n in range(_PAIRS):
-            y[first + n] = _silu(total[n]) * total[_PAIRS + n] + (y[first + n] if matrix else broadcast(0.0))
+            y[first + n] = total[n] / (1.0 + exp(-total[n])) * total[_PAIRS + n] + (
+                y[first + n] if matrix else broadcast(0.0)
+            )
 
 
 @inline
@@ -206,12 +206,3 @@ def _group(matrices: _Matrices, matrix: int, group: int, x: Lanes, total: Lanes)
                 sums[n] += weights[index(first + n)] * x[i]
         for n in range(IN_REGISTERS):
             total[first + n] = sums[n]
-
-
-@inline
-def _silu(x: Lanes) -> Lanes:
-    """x / (1 + exp(−x)), with the exponential as a sixteenth power."""
-    decay = polynomial(_EXP, clip(x, -20.0, 20.0) * (-1 / 16))
-    for _ in range(4):
-        decay *= decay
-    return x / (1.0 + decay)

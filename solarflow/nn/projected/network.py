@@ -15,8 +15,8 @@ from solarflow.nn.samples import Match, Window
 
 
 def count_outputs(atmosphere: Atmosphere) -> int:
-    """The targets of its training, and then the logarithm of each parameter's error."""
-    return len(atmosphere.training.importance) + len(atmosphere.names)
+    """The targets of its training, and then the logarithm of the error of each of its outcomes."""
+    return len(atmosphere.training.importance) + len(atmosphere.training.usual_errors)
 
 
 def decode(training: Training, outputs: np.ndarray, frame: RestFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -63,4 +63,9 @@ class GatedNetwork:
             inputs, (middle, half) = inference.run(self.encoder, *pixels), self.tensors["familiar"]
             outputs, novelty = run_on(device, forward, self.tensors, inputs), np.max(abs(inputs - middle) / half, 1)
         parameters, errors = decode(self.atmosphere.training, outputs, frame)
-        return Prediction(parameters, errors, (novelty > 1) | self.atmosphere.training.beyond_prior(parameters))
+        unfamiliar, places = (
+            (novelty > 1) | self.atmosphere.training.beyond_prior(parameters),
+            len(problem.atmosphere.names),
+        )
+        summary = self.atmosphere.training.summary(errors)
+        return Prediction(parameters[:, :places], errors[:, :places], summary, unfamiliar)

@@ -1,0 +1,188 @@
+"""The default atmosphere: a magnetic element amid its own atmosphere without a field."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from solarflow.atmospheres.milne_eddington import posterior, starts, stray_light, valley, weak_fields
+from solarflow.atmospheres.milne_eddington.models import Element, PlainMilneEddington
+from solarflow.atmospheres.milne_eddington.parameters import (
+    BROADENING,
+    FIELD,
+    FILLING,
+    FURTHER_NAMES,
+    NAMES,
+    SHIFT,
+)
+from solarflow.atmospheres.milne_eddington.unresolved import unresolved_model
+from solarflow.atmospheres.milne_eddington.unresolved_training import UnresolvedTraining
+from solarflow.fitting.atmosphere import Atmosphere
+from solarflow.fitting.estimates import Estimates
+from solarflow.fitting.levenberg_marquardt import Fits
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.screening import Block
+from solarflow.fitting.training import Training
+from solarflow.physics.instrument import Instrument
+from solarflow.physics.kernel import Kernel
+from solarflow.physics.lines import excitations
+from solarflow.physics.ramps import ramp
+from solarflow.variables import (
+    FIELD_PARAMETERS,
+    FILLED,
+    FLUX_CORRELATION,
+    FLUX_DENSITIES,
+    PARAMETERS,
+    ContinuumReference,
+    Status,
+)
+
+#: The prior's width for the logarithm of the ratio of the two parts' Doppler widths.
+_BROADENING = 0.15
+#: A descent is guided towards this share of the `saturation_field`, within this much in the logarithm.
+_GUIDE, _GUIDE_WIDTH = 0.4, 0.7
+#: Between these errors of ln B, the sum over the valley takes the place of the best fit.
+_SUMMED = (0.05, 0.12)
+#: Without polarization, I is believed to this share of the continuum. From this much, it has its full weight.
+_BELIEVED, _STRONG = 0.03, 0.08
+#: A strength or a filling factor that is in more doubt than this share of itself is not measured.
+_UNMEASURED = np.array([0.2, 0.3], np.float32)
+#: Lines whose excitations differ by more than this, in eV, have their ratio fitted.
+_UNLIKE = 0.2
+_PARAMETERS = tuple(PARAMETERS[name] for name in (*NAMES, *FURTHER_NAMES))
+_OF_THE_REST = {**FILLED, "quiet_broadening": 1.0}
+
+
+class MilneEddington(Element):
+    """Twelve parameters. Within the fit, the filling factor is the element's share of the light."""
+
+    name = "milne-eddington"
+    parameters = _PARAMETERS[:-1]
+    derived = (*Element.derived, PARAMETERS["quiet_contrast"])
+    challenged_from = 2.0
+    logarithmic = ("field_strength", "quiet_broadening")
+    of_polarization = (*FIELD_PARAMETERS, "quiet_shift", "quiet_broadening")
+
+    def kernel(self, instrument: Instrument, quiet_profile: np.ndarray | None, velocity_zero: Any) -> Kernel:
+        return unresolved_model(instrument, velocity_zero, "line_ratio" in self.by_name)
+
+    def start(self, problem: Problem, found: Estimates) -> np.ndarray:
+        start = self.completed(starts.classical(found, problem.instrument.stretch))
+        return (
+            starts.concentrated(start, starts.saturation_field(problem.instrument))
+            if self._integrates(problem)
+            else start
+        )
+
+    def approach(self, problem: Problem, answer: np.ndarray) -> np.ndarray:
+        if not self._integrates(problem):
+            return answer
+        return starts.guided(answer, _GUIDE * starts.saturation_field(problem.instrument))
+
+    def rivals(self, problem: Problem, found: Estimates, fit: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        return starts.shifted_rivals(fit) if "quiet_shift" in problem.settings.bounds else ()
+
+    def bounds(self, instrument: Instrument) -> dict[str, tuple[float, float]]:
+        return super().bounds(instrument) | {"filling_factor": (1e-3, 1)}
+
+    def prior(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        mean, precision = np.zeros((2, BROADENING + 1))
+        precision[[SHIFT, BROADENING]] = posterior.SHIFT_SCATTER**-2, _BROADENING**-2
+        if self._integrates(problem):
+            mean[FIELD], precision[FIELD] = (
+                np.log(_GUIDE * starts.saturation_field(problem.instrument)),
+                _GUIDE_WIDTH**-2,
+            )
+        return mean, np.diag(precision)
+
+    def _integrates(self, problem: Problem) -> bool:
+        """Whether the settings leave the whole valley open."""
+        bounds = problem.settings.bounds
+        return (
+            not self.held
+            and bounds.get("inclination") == (0, 180)
+            and {"field_strength", "filling_factor"} <= set(bounds)
+        )
+
+    def simplify(self, problem: Problem, found: Estimates, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """It has no threshold."""
+        simple, status = super().simplify(problem, found, noise)
+        return ~simple, status
+
+    def trust_in_intensity(self, problem: Problem, block: Block) -> np.ndarray | float:
+        """No model fits the shape of a real I, and a faint element's parameters must not be spent on that."""
+        weights, found = problem.settings.weights, block.estimates
+        if "filling_factor" not in problem.settings.bounds or not weights[0] or not weights[1:].any():
+            return 1.0
+        signal = (found.peak - 4 * block.noise[1]).clip(min=0)
+        return (
+            np.hypot(block.noise[0] / (weights[0] * _BELIEVED), signal / _STRONG).clip(max=found.continuum)
+            / found.continuum
+        )
+
+    def will_integrate(self, problem: Problem, fits: Fits) -> np.ndarray:
+        doubt = 1 / (fits.parameters[:, FIELD] * np.sqrt(fits.summary[:, valley.INFORMATION]) + 1e-6)
+        return np.asarray(ramp(doubt, *_SUMMED) * self._integrates(problem))
+
+    def integrate(self, problem: Problem, fits: Fits) -> tuple[Fits, np.ndarray]:
+        share, limits = self.will_integrate(problem, fits), problem.constraints[self]
+        return weak_fields.integrated(fits, share, limits, starts.saturation_field(problem.instrument)), share > 0
+
+    def settle(self, problem: Problem, block: Block, fits: Fits) -> np.ndarray:
+        light = fits.parameters[:, FILLING]
+        unmeasured = fits.errors[:, [FIELD, FILLING]] > _UNMEASURED * fits.parameters[:, [FIELD, FILLING]]
+        block.status[unmeasured.any(axis=1)] |= Status.WEAK_SIGNAL.value
+        if problem.calibration.continuum_reference is ContinuumReference.BRIGHTEST:
+            block.status[(stray_light.in_spot(fits.parameters) > 0) & (light < 1)] |= Status.NO_QUIET_SUN.value
+        return np.asarray((light == 1)[:, None] & self.where(*_OF_THE_REST))
+
+    def derive(self, problem: Problem, block: Block, fits: Fits) -> dict[str, np.ndarray]:
+        """With the filling factor as a share of the area."""
+        maps, light = super().derive(problem, block, fits), fits.parameters[:, FILLING]
+        if "filling_factor" not in problem.settings.bounds or not problem.continuum:
+            return maps | {"quiet_contrast": np.ones_like(light)}
+        area, doubt = stray_light.area_filled(fits.parameters, problem.continuum)
+        area = area.clip(max=problem.settings.bounds["filling_factor"][1])
+        maps |= {"filling_factor": light, "filling_factor_error": fits.errors[:, FILLING]}
+        along, across = (maps[f"{name}_error"] for name in FLUX_DENSITIES)
+        covariance = (
+            maps[FLUX_CORRELATION] * along * across + doubt**2 * maps[FLUX_DENSITIES[0]] * maps[FLUX_DENSITIES[1]]
+        )
+        for name in (*FLUX_DENSITIES, "filling_factor"):
+            maps[f"{name}_error"] = np.hypot(maps[f"{name}_error"], doubt * maps[name]) * (area / light)
+            maps[name] = maps[name] * (area / light)
+        along, across = (maps[f"{name}_error"] * (light / area) for name in FLUX_DENSITIES)
+        contrast = np.divide(area * (1 - light), light * (1 - area), np.ones_like(area), where=area < 1)
+        return maps | {
+            "filling_factor": area,
+            "quiet_contrast": contrast,
+            FLUX_CORRELATION: covariance / (along * across),
+        }
+
+    def as_fitted(self, maps: Mapping[str, Any]) -> Mapping[str, Any]:
+        area = maps["filling_factor"]
+        return {**maps, "filling_factor": area / (area + (1 - area) * maps["quiet_contrast"])}
+
+    @cached_property
+    def training(self) -> Training:
+        return UnresolvedTraining(self)
+
+    def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> Atmosphere:
+        seen = [line in instrument.lines_in_view for line in instrument.lines]
+        if np.ptp(excitations(instrument.lines)[seen]) > _UNLIKE:
+            return TwoExcitations()
+        return PlainMilneEddington() if fixed.get("filling_factor") == 1 else self
+
+    def implied(self, fixed: Mapping[str, float]) -> dict[str, float]:
+        return _OF_THE_REST if fixed.get("filling_factor") == 1 else {}
+
+
+class TwoExcitations(MilneEddington):
+    """The same with a thirteenth, as the temperature sets the ratio of such lines."""
+
+    name = "two-excitations"
+    parameters = _PARAMETERS
+
+    def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> Atmosphere:
+        return self
