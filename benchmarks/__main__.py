@@ -3,6 +3,16 @@
 import subprocess
 import sys
 
-for name in ("speed", "networks", "interfaces", "jobs", "readers", "regularization", "analysis", "libraries"):
+for name in (
+    "speed",
+    "accuracy",
+    "networks",
+    "interfaces",
+    "jobs",
+    "readers",
+    "regularization",
+    "analysis",
+    "libraries",
+):
     print(f"\n## {name}\n", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -45,7 +45,7 @@ def main():
         row(f"The same, adapted to slit {seen}", *list(adapted.report.values())[:2], field_rms(adapted, obs))
     whole_map()
     row(
-        "New for Hinode, full, both slits",
+        "New for Hinode, both slits",
         *(model := sf.train(scan, cache=False)).report.values(),
         field_rms(model, scan),
     )

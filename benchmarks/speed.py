@@ -3,7 +3,6 @@
 import os
 import tempfile
 import time
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -12,12 +11,6 @@ import solarflow as sf
 from benchmarks import peer
 from benchmarks.timing import REAL_DATA, header, machine, rate, row
 from solarflow.atmospheres.milne_eddington.draws import draw_broadly
-from solarflow.dataset.calibration import read_calibration
-from solarflow.dataset.settings import read_settings
-from solarflow.fitting.levenberg_marquardt import Stopping
-from solarflow.fitting.problem import Problem
-from solarflow.fitting.screening import screen
-from solarflow.fitting.search import fit_block
 
 import slits
 import synthetic
@@ -64,13 +57,13 @@ def synthetic_rows(name, instrument, methods):
     return covered
 
 
-def full_model_coverage():
-    truth, quiet = synthetic.partly_filled(20_000, SEED), synthetic.quiet_profile(synthetic.HINODE)
-    obs, covered = observe(truth, synthetic.HINODE, seed=SEED, quiet=quiet), {}
+def default_model_coverage():
+    truth = synthetic.partly_filled(20_000, SEED)
+    obs, covered = observe(truth, synthetic.HINODE, seed=SEED), {}
     for method in ("refined", "network"):
-        atm = sf.invert(obs, synthetic.HINODE, method, noise=NOISE, quiet_profile=quiet)
+        atm = sf.invert(obs, synthetic.HINODE, method, noise=NOISE)
         among = (truth.field_strength > 300) & ((atm.status & sf.Status.WEAK_SIGNAL) == 0)
-        covered[f"`{method}`, full, not flagged weak"] = [coverage(atm, truth, name, among) for name in COVERED]
+        covered[f"`{method}`, default, not flagged weak"] = [coverage(atm, truth, name, among) for name in COVERED]
     return covered
 
 
@@ -93,22 +86,17 @@ def real_plain_rows():
 
 
 def best_of_many_starts(obs, atm, starts=30):
-    """Each pixel's least reduced χ² from random starts, run to a tighter tolerance than the default."""
-    instrument, rng = synthetic.HINODE, np.random.default_rng(SEED)
-    problem = Problem(instrument, replace(read_settings(atm), weak_polarization=0), read_calibration(atm, instrument))
-    block = screen(problem, obs.profiles.values, obs.noise.values[None, :, None])
-    guess = problem.atmosphere.simplest.start(problem, block.estimates)
-    count, best = len(block.profiles), np.inf
+    """Each pixel's least reduced χ² from random starts."""
+    rng, best, count = np.random.default_rng(SEED), np.inf, obs.sizes["pixel"]
     for _ in range(starts):
-        start = draw_broadly(rng, count)
-        start[:, 1:3] = guess[:, 1:3] + rng.normal(0, 25, (count, 2))
-        start[:, 7:9] = guess[:, 7:9]
-        start[:, 10] = rng.normal(0, 2.5, count)
-        best = np.minimum(best, fit_block(problem, block, start, Stopping(1e-2, 150, 0.005)).chi2)
-    return best / (problem.noise_model.chi2 * (1 - 11 / problem.noise_model.points))
+        start = synthetic.as_dataset(draw_broadly(rng, count))[["field_strength", "filling_factor", "doppler_width"]]
+        start["quiet_shift"] = "pixel", rng.normal(0, 2.5, count)
+        start["inclination"] = "pixel", (atm.inclination.values + rng.normal(0, 25, count)).clip(0, 180)
+        best = np.minimum(best, sf.invert(obs, method="least-squares", start=start).chi2)
+    return best
 
 
-def real_full_rows():
+def real_default_row():
     scan = sf.open_stokes(REAL_DATA / "hinode-sunspot").drop_sel(x=353).compute()
     obs = scan.stack(pixel=("x", "y"), create_index=False).transpose("pixel", ...)
     many = obs.isel(pixel=np.tile(np.arange(obs.sizes["pixel"]), 40))
@@ -120,15 +108,7 @@ def real_full_rows():
     atm = sf.invert(strong)
     share = float((atm.chi2 < 1.02 * best_of_many_starts(strong, atm)).mean())
     theirs = peer_on_synthetic(observe(atmospheres(PEER_PIXELS, SEED), BLURRED), BLURRED)
-    compare("`refined`, full, sunspot slits", speed, f"{share:.1%} within 2% of a 30-start fit", theirs)
-    found = sf.compare(
-        sf.invert(strong, method="network"), atm, "field_strength", True, 5, {"field_strength": (0, 2500)}
-    )
-    found = found.squeeze()
-    return (
-        f"full, polarization over 2%: {found.rms:.0f} G rms, median {found.median_error:.0f} G; "
-        f"in bins of 500 G, {found.bin_rms.values.round()}"
-    )
+    compare("`refined`, default, sunspot slits", speed, f"{share:.1%} within 2% of a 30-start fit", theirs)
 
 
 def main():
@@ -143,16 +123,19 @@ def main():
     header("Work", "solarflow, px/s", "Quality", "pyMilne, px/s", "Its quality", "Ratio")
     covered = synthetic_rows("plain, 112 points", SHARP, ["refined", "least-squares", "network"])
     covered |= synthetic_rows("plain, 6 points", SIX_POINTS, ["refined"])
-    misses = [real_plain_rows(), real_full_rows()] if REAL_DATA.is_dir() else [f"no real data at {REAL_DATA}"]
+    miss = f"no real data at {REAL_DATA}"
+    if REAL_DATA.is_dir():
+        miss = real_plain_rows()
+        real_default_row()
     truth = atmospheres(PIXELS, SEED)
     theirs = (peer.synthesize(as_rows(truth)[:20_000], SHARP), "") if peer.AVAILABLE else None
     compare("`synthesize`, 112 points", rate(lambda: sf.synthesize(truth, SHARP), PIXELS)[0], "", theirs)
 
-    covered |= full_model_coverage()
+    covered |= default_model_coverage()
     header("Truth within one error, B > 300 G", "Field", "Inclination", "Azimuth", "Velocity")
     for work, shares in covered.items():
         row(work, *(f"{share:.1%}" for share in shares))
-    print("\nField strength, network alone against the fit:", *misses, sep="\n- ")
+    print(f"\nField strength, network alone against the fit: {miss}")
 
 
 if __name__ == "__main__":

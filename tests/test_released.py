@@ -1,4 +1,4 @@
-"""What released versions wrote opens whole, and is never mixed with results of another model. See released/README.md."""
+"""What released versions wrote opens whole, and is never mixed with another model. See released/README.md."""
 
 import shutil
 import tarfile

@@ -230,3 +230,17 @@ def test_evaluate_judges_a_plain_network_by_the_field_that_would_fill_the_pixel(
     assert abs(reference.field_strength - result.field_strength).where(plage).median() < 100
     assert statistics.rms.sel(parameter="field_strength") < 100
     assert set(FLUX) < set(statistics.parameter.values)
+
+
+@pytest.mark.parametrize("fixed", [None, PLAIN])
+def test_a_field_along_the_line_of_sight_has_a_small_error_across_it(fixed):
+    atm = sf.invert(mixed.pixels(np.full(200, 1500), 0, 1.0)[0], HINODE, fixed=fixed)
+    assert atm.transverse_flux_density_error.max() < 100
+    assert (atm.transverse_flux_density < 2 * atm.transverse_flux_density_error).mean() > 0.85
+
+
+def test_without_v_the_polarity_is_unknown():
+    obs, truth = mixed.pixels(np.full(50, 2500), np.linspace(20, 160, 50), 1.0)
+    atm = sf.invert(obs.sel(stokes=[0]).assign_coords(stokes=["I"]), HINODE, noise=NOISE)
+    assert abs(atm.field_strength - 2500).median() < 30
+    assert within(atm, truth, "los_flux_density", 2.1) > 0.9

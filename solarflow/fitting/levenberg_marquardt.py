@@ -124,7 +124,8 @@ def _run(
             rules.noise,
             middle,
         )
-        at = Curvature(lanes(state.products), by_stokes[PRIOR], middle, least)
+        scatter = maximum(lanes(state.products)[0, 0] / rules.noise.chi2, 1.0)
+        at = Curvature(lanes(state.products), by_stokes[PRIOR], middle, least, scatter)
         summarize(model, at, best, rules.limits, lanes(state.summary))
         estimate_errors(model, at, best, rules.limits, rules.noise.pairs, errors, lanes(state.correlations))
         for lane in range(LANES):

@@ -14,9 +14,10 @@ from solarflow.simd.lanes import Lanes, any_lane, broadcast, sqrt, where
 
 #: Residuals count as misfit from this many standard deviations above those of noise.
 _CHANCE = 3.0
+#: Each fitted parameter passes up to this much of the others' noise into the χ² of a Stokes parameter of low weight.
 _LEAK = 0.3
 #: What misfit adds to the variance of I, Q, U and V, set so that errors hold on simulated distorted profiles.
-_OF_MISFIT = (0.02, 0.05, 0.05, 0.012)
+_OF_MISFIT = (0.02, 0.05, 0.05, 0.018)
 
 
 class NoiseModel(NamedTuple):
@@ -49,7 +50,6 @@ def weigh_residuals(
     white = maximum(minimum(white * (1 + scatter), 2.0 * white - 1.0), 1.0)  # the least of four is a low one
     by_chance = noise.samples * (1 + _CHANCE * scatter)
     for s in range(4):
-        # The fit also passes the noise of the others into the residuals of one that has less weight.
         allowed = white * (variance[s] * by_chance + _LEAK * n * (1.0 - variance[s]))
         signal[s], excess[s] = broadcast(1e-20), maximum(by_stokes[s, 0, 0] - allowed, 0.0)
     if any_lane(excess[0] + excess[1] + excess[2] + excess[3] > 0.0):
@@ -100,7 +100,7 @@ def estimate_errors(
 ) -> None:
     """Errors and correlations from the covariance H⁻¹ M H⁻¹, with H = Σ Hₛ. Weights make H⁻¹ alone wrong."""
     n, most, f = limits.size, class_constant(model, "COLUMNS"), limits.filling
-    products, _, middle, least = at
+    products, middle, least = at.products, at.middle, at.least
     scale, diagonal, widest = local(most), local(most), local(most)
     ignorance(best, limits, widest)
     for p in range(n):

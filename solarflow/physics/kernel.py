@@ -52,6 +52,7 @@ class Curvature(NamedTuple):
     prior: Lanes
     middle: Lanes  # the covariance of the gradient, from noise, misfit and the prior
     least: Lanes  # that is at least this many times the products
+    scatter: Lanes  # χ² over that of noise alone, and at least 1
 
 
 class Kernel:

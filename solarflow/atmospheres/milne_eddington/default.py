@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from solarflow.atmospheres.milne_eddington import posterior, starts, stray_light, valley, weak_fields
+from solarflow.atmospheres.milne_eddington import posterior, starts, stray_light, weak_fields
 from solarflow.atmospheres.milne_eddington.models import Element, PlainMilneEddington
 from solarflow.atmospheres.milne_eddington.parameters import (
     BROADENING,
@@ -27,12 +27,9 @@ from solarflow.fitting.training import Training
 from solarflow.physics.instrument import Instrument
 from solarflow.physics.kernel import Kernel
 from solarflow.physics.lines import excitations
-from solarflow.physics.ramps import ramp
 from solarflow.variables import (
     FIELD_PARAMETERS,
     FILLED,
-    FLUX_CORRELATION,
-    FLUX_DENSITIES,
     PARAMETERS,
     ContinuumReference,
     Status,
@@ -42,8 +39,6 @@ from solarflow.variables import (
 _BROADENING = 0.15
 #: A descent is guided towards this share of the `saturation_field`, within this much in the logarithm.
 _GUIDE, _GUIDE_WIDTH = 0.4, 0.7
-#: Between these errors of ln B, the sum over the valley takes the place of the best fit.
-_SUMMED = (0.05, 0.12)
 #: Without polarization, I is believed to this share of the continuum. From this much, it has its full weight.
 _BELIEVED, _STRONG = 0.03, 0.08
 #: A strength or a filling factor that is in more doubt than this share of itself is not measured.
@@ -69,11 +64,9 @@ class MilneEddington(Element):
 
     def start(self, problem: Problem, found: Estimates) -> np.ndarray:
         start = self.completed(starts.classical(found, problem.instrument.stretch))
-        return (
-            starts.concentrated(start, starts.saturation_field(problem.instrument))
-            if self._integrates(problem)
-            else start
-        )
+        if not self._integrates(problem):
+            return start
+        return starts.concentrated(start, starts.saturation_field(problem.instrument))
 
     def approach(self, problem: Problem, answer: np.ndarray) -> np.ndarray:
         if not self._integrates(problem):
@@ -90,20 +83,15 @@ class MilneEddington(Element):
         mean, precision = np.zeros((2, BROADENING + 1))
         precision[[SHIFT, BROADENING]] = posterior.SHIFT_SCATTER**-2, _BROADENING**-2
         if self._integrates(problem):
-            mean[FIELD], precision[FIELD] = (
-                np.log(_GUIDE * starts.saturation_field(problem.instrument)),
-                _GUIDE_WIDTH**-2,
-            )
+            mean[FIELD] = np.log(_GUIDE * starts.saturation_field(problem.instrument))
+            precision[FIELD] = _GUIDE_WIDTH**-2
         return mean, np.diag(precision)
 
     def _integrates(self, problem: Problem) -> bool:
-        """Whether the settings leave the whole valley open."""
+        """Whether there is a V, and the settings leave the whole valley open."""
         bounds = problem.settings.bounds
-        return (
-            not self.held
-            and bounds.get("inclination") == (0, 180)
-            and {"field_strength", "filling_factor"} <= set(bounds)
-        )
+        free = bounds.get("inclination") == (0, 180) and {"field_strength", "filling_factor"} <= set(bounds)
+        return free and bool(problem.used[3])
 
     def simplify(self, problem: Problem, found: Estimates, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """It has no threshold."""
@@ -115,19 +103,15 @@ class MilneEddington(Element):
         weights, found = problem.settings.weights, block.estimates
         if "filling_factor" not in problem.settings.bounds or not weights[0] or not weights[1:].any():
             return 1.0
-        signal = (found.peak - 4 * block.noise[1]).clip(min=0)
-        return (
-            np.hypot(block.noise[0] / (weights[0] * _BELIEVED), signal / _STRONG).clip(max=found.continuum)
-            / found.continuum
-        )
+        signal = (found.peak - 4 * block.noise[1]).clip(min=0) / _STRONG
+        return np.asarray(np.hypot(block.noise[0] / (weights[0] * _BELIEVED), signal) / found.continuum).clip(max=1)
 
     def will_integrate(self, problem: Problem, fits: Fits) -> np.ndarray:
-        doubt = 1 / (fits.parameters[:, FIELD] * np.sqrt(fits.summary[:, valley.INFORMATION]) + 1e-6)
-        return np.asarray(ramp(doubt, *_SUMMED) * self._integrates(problem))
+        return np.asarray(weak_fields.shares(fits)[0] * self._integrates(problem))
 
     def integrate(self, problem: Problem, fits: Fits) -> tuple[Fits, np.ndarray]:
-        share, limits = self.will_integrate(problem, fits), problem.constraints[self]
-        return weak_fields.integrated(fits, share, limits, starts.saturation_field(problem.instrument)), share > 0
+        shares, limits = weak_fields.shares(fits) * self._integrates(problem), problem.constraints[self]
+        return weak_fields.integrated(fits, shares, limits, starts.saturation_field(problem.instrument)), shares[0] > 0
 
     def settle(self, problem: Problem, block: Block, fits: Fits) -> np.ndarray:
         light = fits.parameters[:, FILLING]
@@ -139,26 +123,11 @@ class MilneEddington(Element):
 
     def derive(self, problem: Problem, block: Block, fits: Fits) -> dict[str, np.ndarray]:
         """With the filling factor as a share of the area."""
-        maps, light = super().derive(problem, block, fits), fits.parameters[:, FILLING]
-        if "filling_factor" not in problem.settings.bounds or not problem.continuum:
-            return maps | {"quiet_contrast": np.ones_like(light)}
-        area, doubt = stray_light.area_filled(fits.parameters, problem.continuum)
-        area = area.clip(max=problem.settings.bounds["filling_factor"][1])
-        maps |= {"filling_factor": light, "filling_factor_error": fits.errors[:, FILLING]}
-        along, across = (maps[f"{name}_error"] for name in FLUX_DENSITIES)
-        covariance = (
-            maps[FLUX_CORRELATION] * along * across + doubt**2 * maps[FLUX_DENSITIES[0]] * maps[FLUX_DENSITIES[1]]
-        )
-        for name in (*FLUX_DENSITIES, "filling_factor"):
-            maps[f"{name}_error"] = np.hypot(maps[f"{name}_error"], doubt * maps[name]) * (area / light)
-            maps[name] = maps[name] * (area / light)
-        along, across = (maps[f"{name}_error"] * (light / area) for name in FLUX_DENSITIES)
-        contrast = np.divide(area * (1 - light), light * (1 - area), np.ones_like(area), where=area < 1)
-        return maps | {
-            "filling_factor": area,
-            "quiet_contrast": contrast,
-            FLUX_CORRELATION: covariance / (along * across),
-        }
+        maps, bounds = super().derive(problem, block, fits), problem.settings.bounds.get("filling_factor")
+        if not bounds or not problem.continuum:
+            return maps | {"quiet_contrast": np.ones(len(fits.cost), np.float32)}
+        maps |= {"filling_factor": fits.parameters[:, FILLING], "filling_factor_error": fits.errors[:, FILLING]}
+        return stray_light.by_area(maps, fits.parameters, problem.continuum, bounds[1])
 
     def as_fitted(self, maps: Mapping[str, Any]) -> Mapping[str, Any]:
         area = maps["filling_factor"]

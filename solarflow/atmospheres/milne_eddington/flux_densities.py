@@ -30,12 +30,13 @@ def linear_errors(values: np.ndarray, errors: np.ndarray, correlations: np.ndarr
     mixed, turn = turn * (with_turn * own + turn_with_filling * shared), turn * turn
     along = (cos * cos * length + sin * (sin * turn - 2 * cos * mixed)).clip(min=1e-20) ** 0.5
     across = (sin * sin * length + cos * (cos * turn + 2 * sin * mixed)).clip(min=1e-20) ** 0.5
-    across = _beside_zero(filling * field * sin, across)
+    across = _beside_zero(filling * field * abs(sin), across)
     covariance = sin * cos * (length - turn) + (cos * cos - sin * sin) * mixed
     return np.stack([along, across, (covariance / (along * across)).clip(-1, 1)], axis=1)
 
 
 def _beside_zero(across: Any, error: Any) -> np.ndarray:
-    """Q and U measure the square. Where that is within its noise, the root may as well be 0, and its error says so."""
+    """Q and U measure the square. Within the noise of that, the root may be anything from 0 to the root of the noise."""
     significance = np.minimum(across / (2 * error), 8)
-    return np.asarray(error * np.sqrt(1 + 2.5 * significance**2 * np.exp(-((significance / 3) ** 4))))
+    widened = error * np.sqrt(1 + 2.5 * significance**2 * np.exp(-((significance / 3) ** 4)))
+    return np.asarray(np.minimum(widened, np.sqrt(error * (2 * across + np.minimum(error, 1)))))

@@ -47,7 +47,10 @@ class Element(Atmosphere):
             fits.summary if fits.summary.shape[1] else linear_errors(fits.parameters, fits.errors, fits.correlations)
         )
         names = *FLUX_DENSITIES, *(f"{name}_error" for name in FLUX_DENSITIES), FLUX_CORRELATION
-        return dict(zip(names, (*flux_densities(fits.parameters), *errors.T), strict=True))
+        maps = dict(zip(names, (*flux_densities(fits.parameters), *errors.T), strict=True))
+        if not problem.used[3]:  # the polarity is then a guess
+            maps["los_flux_density_error"] = np.hypot(maps["los_flux_density_error"], maps["los_flux_density"])
+        return maps
 
 
 class _Eleven(Element):

@@ -1,7 +1,6 @@
 """The field where its strength and filling factor are not measured separately: a sum over the `valley`."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,18 +47,17 @@ _MOMENTS = 5
 _PAIRS = ((_ALONG, _ACROSS), (_FIELD, _TILT), (_FIELD, _FILLING), (_TILT, _FILLING))
 
 
-def integrate(summary: np.ndarray, element: Sequence[np.ndarray], bounds: np.ndarray, saturation: float) -> Posterior:
-    """Given the `valley`, and the (2, 2) bounds of the strength and of the filling factor.
+def integrate(summary: np.ndarray, element: np.ndarray, bounds: np.ndarray, saturation: float) -> np.ndarray:
+    """The rows of a `Posterior`, given the `valley` and the (2, 2) bounds of the strength and of the filling factor.
 
     The `element` is the fit's strength, its velocity less the pixel's, and the error of that.
-
     Above about `saturation`, in G, the profiles change ever less with the strength.
     """
-    rows = read_only(np.column_stack([summary, *element]))
+    rows = read_only(np.column_stack([summary, element]))
     out = np.empty((len(rows), len(Posterior._fields)), np.float32)
     buffers = lane_array(rows.shape[1]), lane_array(out.shape[1])
     _integrate(rows, np.arange(len(rows)), read_only(bounds), 1.4 * saturation, *buffers, out)
-    return Posterior(*np.ascontiguousarray(out.T))
+    return np.ascontiguousarray(out.T)
 
 
 @kernel
@@ -115,16 +113,11 @@ def _sum(valley: Lanes, bounds: np.ndarray, saturation: float, out: Lanes) -> No
             power, miss = t * t, t * t - measured
             filling = filling_for(size, power, field)
             across, cos = sqrt(filling) * t, size / (filling * field)
-            # The azimuth is summed over in closed form, and the rest is the Jacobian of flux and power.
             misfit = miss * miss / radial + _displacement(valley, filling)
+            # The azimuth is summed over in closed form.
             weight = likelihood * exp(-0.5 * misfit) * _bessel(power * abs(measured) / around)
-            weight *= (
-                _prior(field, filling)
-                * (span * math.sqrt(x) * t)
-                * cos
-                * cos
-                / (size * size * field * (1.0 + cos * cos))
-            )
+            width, jacobian = span * math.sqrt(x) * t, cos * cos / (size * size * field * (1.0 + cos * cos))
+            weight *= _prior(field, filling) * width * jacobian
             node[_ALONG], node[_ACROSS], node[_FIELD], node[_FILLING] = flux - valley[FLUX], across, field, filling
             node[_TILT] = arctan2(abs(flux), across)
             total, logarithm, root = total + weight, logarithm + weight * log(filling), root + weight * t
@@ -145,7 +138,7 @@ def _sum(valley: Lanes, bounds: np.ndarray, saturation: float, out: Lanes) -> No
 def _conclude(
     valley: Lanes, filling: Lanes, root: Lanes, sums: Lanes, squares: Lanes, crossed: Lanes, out: Lanes
 ) -> None:
-    """The mean flux and the mean root of the power, at the geometric mean of the filling factor."""
+    """The fields of a `Posterior`: the mean flux and mean root of the power, at the geometric mean filling factor."""
     chosen, error, noise = local(_MOMENTS), local(_MOMENTS), valley[VARIANCE + FLUX]
     flux, across = valley[FLUX] + sums[_ALONG], sqrt(filling) * root
     chosen[_ALONG], chosen[_ACROSS], chosen[_FILLING] = sums[_ALONG], across, filling
@@ -159,16 +152,30 @@ def _conclude(
     by_noise, by_across = noise * across * across, unseen * unseen * flux * flux
     per_square = (180 / math.pi) ** 2 / (square * square)
     error[_TILT] = maximum(by_across * per_square, error[_TILT]) + by_noise * per_square
-    sign = where(flux < 0.0, -1.0, broadcast(1.0))
     for k, (a, b) in enumerate(_PAIRS):
         covariance = crossed[k] - chosen[a] * sums[b] - chosen[b] * (sums[a] - chosen[a])
-        out[9 + k] = clip(covariance / sqrt(error[a] * error[b]), -1.0, 1.0)
-    out[10], out[12] = -sign * out[10], -sign * out[12]
-    out[0], out[1], out[2] = chosen[_FIELD], 90.0 - sign * chosen[_TILT], filling
-    out[3], out[4], out[5] = sqrt(error[_FIELD]), sqrt(error[_TILT]), sqrt(error[_FILLING])
+        crossed[k] = clip(covariance / sqrt(error[a] * error[b]), -1.0, 1.0)
+    # The tilt is the angle to the plane of the sky, towards the side that the flux has.
+    sense = where(flux < 0.0, 1.0, broadcast(-1.0))
     concentration = root * root * abs(valley[POWER]) / valley[VARIANCE + ROUND]
-    out[6] = (180 / math.pi) / sqrt(4.0 * concentration + 12 / math.pi**2)
-    out[7], out[8] = sqrt(error[_ALONG]), sqrt(error[_ACROSS])
+    turn = (180 / math.pi) / sqrt(4.0 * concentration + 12 / math.pi**2)
+    fields = (
+        chosen[_FIELD],
+        90.0 + sense * chosen[_TILT],
+        filling,
+        sqrt(error[_FIELD]),
+        sqrt(error[_TILT]),
+        sqrt(error[_FILLING]),
+        turn,
+        sqrt(error[_ALONG]),
+        sqrt(error[_ACROSS]),
+        crossed[0],
+        sense * crossed[1],
+        crossed[2],
+        sense * crossed[3],
+    )
+    for k, value in enumerate(fields):
+        out[k] = value
 
 
 @inline

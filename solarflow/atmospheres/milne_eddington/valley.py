@@ -11,15 +11,17 @@ from solarflow.fitting.normal_equations import RIDGE, factorize, quadratic_form,
 from solarflow.physics.kernel import Constraints, Curvature, Kernel
 from solarflow.simd.arrays import local
 from solarflow.simd.compiling import class_constant, inline
-from solarflow.simd.functions import maximum, sin_cos
+from solarflow.simd.functions import maximum, minimum, sin_cos
 from solarflow.simd.lanes import Lanes, broadcast, sqrt, where
 
-SIZE = 11
+SIZE = 12
 #: At the fit's strength: flux, power, and the power that is 45° round; then their variances, and their slopes by B.
 FLUX, POWER, ROUND = range(3)
 VARIANCE, SLOPE = 3, 6
 #: The curvature and the slope of the logarithm of the likelihood, by B.
 INFORMATION, SCORE = 9, 10
+#: The share of those two that misfit has left, of what residuals of that size would if they were noise.
+BELIEVED = 11
 
 
 def summarize(model: Kernel, at: Curvature, best: Lanes, limits: Constraints, out: Lanes) -> None:
@@ -54,6 +56,7 @@ def summarize(model: Kernel, at: Curvature, best: Lanes, limits: Constraints, ou
     curvature = maximum(quadratic_form(products, direction, n, half) - guide, 1e-14)
     trust = curvature / maximum(quadratic_form(at.middle, direction, n, half) - guide, at.least * curvature)
     out[INFORMATION], out[SCORE] = trust * curvature, trust * pull
+    out[BELIEVED] = minimum(trust * at.scatter, 1.0)
 
 
 @inline

@@ -18,7 +18,7 @@ from solarflow.simd.lanes import Lanes, broadcast, sqrt
 
 #: Leading columns of `describe`'s table that steer the kernels. The rest are inputs as they stand.
 _CONTINUUM, _AZIMUTH, _POLARITY, _VELOCITY = range(4)
-N_STEERING = 4
+N_STEERING, _NOISE = 4, 7
 #: Inputs that `normalise` makes: the amplitudes that it divided out.
 N_AMPLITUDES = 2
 #: Cosine and sine amplitudes that describe one line.
@@ -64,6 +64,12 @@ def describe(
     for index, column in enumerate(columns):
         table[:, index] = column
     return RestFrame(continuum, azimuth, polarity, velocity - np.float32(zero.mean())), table
+
+
+def noise_terms(table: np.ndarray) -> np.ndarray:
+    """(pixel, term): what a network's errors are calibrated against. Its own follow the noise too little."""
+    intensity, polarization = table[:, _NOISE].clip(-2.5, 3.5), table[:, _NOISE + 1].clip(-2.5, 2.5)
+    return np.stack([np.ones_like(intensity), intensity, polarization, polarization**2], axis=1)
 
 
 def _quiet_shape(problem: Problem, window: Window, match: Match) -> np.ndarray:

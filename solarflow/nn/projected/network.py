@@ -9,7 +9,7 @@ from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
 from solarflow.fitting.training import RestFrame, Training
 from solarflow.nn.projected import inference
-from solarflow.nn.projected.features import describe
+from solarflow.nn.projected.features import describe, noise_terms
 from solarflow.nn.recipe import Prediction, Tensors
 from solarflow.nn.samples import Match, Window
 
@@ -35,12 +35,13 @@ class GatedNetwork:
         harmonics, basis, layers = (
             m.shapes[:, 1:] for m in (self.packed.harmonics, self.packed.basis, self.packed.layers)
         )
-        width = layers[-1, 0]
+        width, calibrated = layers[-1, 0], (len(atmosphere.training.usual_errors), 4)
         if (
             (basis[:, 0] != (harmonics[:, 1].sum() or len(window.samples))).any()
             or (layers[1:, 0] != width).any()
             or (layers[:-1, 1] // 8 != (width + 3) // 4).any()
             or (layers[0, 0], layers[-1, 1]) != (self.packed.familiar.shape[1], count_outputs(atmosphere))
+            or tensors.get("error_scale", np.empty(calibrated)).shape != calibrated
         ):
             raise ValueError("the shapes of its tensors do not agree")
 
@@ -62,6 +63,9 @@ class GatedNetwork:
 
             inputs, (middle, half) = inference.run(self.encoder, *pixels), self.tensors["familiar"]
             outputs, novelty = run_on(device, forward, self.tensors, inputs), np.max(abs(inputs - middle) / half, 1)
+        if (scale := self.tensors.get("error_scale")) is not None:
+            terms = noise_terms(table)  # summed term by term, as a matrix product's rounding depends on the tile
+            outputs[:, -len(scale) :] += sum(terms[:, [k]] * scale[:, k] for k in range(terms.shape[1]))
         parameters, errors = decode(self.atmosphere.training, outputs, frame)
         unfamiliar, places = (
             (novelty > 1) | self.atmosphere.training.beyond_prior(parameters),

@@ -11,11 +11,13 @@ from torch.nn import functional
 from solarflow.errors import SolarflowError
 from solarflow.fitting.training import RestFrame
 from solarflow.nn.projected.batches import Batch, make_batch
+from solarflow.nn.projected.features import N_AMPLITUDES, N_STEERING, noise_terms
 from solarflow.nn.projected.inference import count_blocks
 from solarflow.nn.projected.network import decode
 from solarflow.nn.recipe import BATCH_SIZE, ONE_SIGMA, VALIDATION_SIZE, Recipe, Tensors, familiar_range
 from solarflow.nn.training.devices import reduced_precision, to_host
 from solarflow.nn.training.stage import Stage
+from solarflow.variables import STOKES
 
 _MINIBATCH = 1024
 #: In adaptation, the share of each minibatch that is real. The rest keeps the network from forgetting.
@@ -92,16 +94,19 @@ class GatedStage(Stage):
 
     @torch.no_grad()
     def finish(self, more: Callable[[Callable[[int], Any], int], list[Any]]) -> Tensors:
-        """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles.
+        """Scale each parameter's errors to cover the truth of 68% of new, undistorted profiles, at any noise.
 
         One batch would hold too few noise levels for better than 2% in the coverage.
         """
         clean = Batch.join(more(partial(make_batch, self.recipe, clean_share=1), 4))
         strong = clean.take(self.training.well_measured(clean.plausible))
-        self.weights["head.bias"][self.errors] += self._excess(self._outputs(strong), strong).quantile(ONE_SIGMA, dim=0)
+        first = sum(len(self.recipe.tensors[f"basis.{name}"]) for name in STOKES) + N_AMPLITUDES - N_STEERING
+        terms = noise_terms(strong.inputs[:, first:]).astype(float)
+        scale = [_quantile_fit(terms, excess) for excess in self._excess(self._outputs(strong), strong).cpu().numpy().T]
         seen = [clean.inputs, self.replay.inputs[: self.filled][:: 1 + self.filled // 60_000]]
         seen += [] if self.real is None else [self.real.inputs]
-        return {**to_host(self.weights), "familiar": familiar_range(np.concatenate(seen))}
+        familiar = familiar_range(np.concatenate(seen))
+        return {**to_host(self.weights), "familiar": familiar, "error_scale": np.array(scale, np.float32)}
 
     def _outputs(self, batch: Batch) -> torch.Tensor:
         return forward(self.weights, torch.from_numpy(batch.inputs).to(self.device))
@@ -120,3 +125,13 @@ class GatedStage(Stage):
             )
             logarithm = np.log(miss / self.training.error_units(frame) + 1e-4)
         return torch.from_numpy(logarithm).to(self.device) - outputs[:, self.errors]
+
+
+def _quantile_fit(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The coefficients that leave `ONE_SIGMA` of y below the curve, by reweighted least squares."""
+    weight = np.ones(len(y))
+    for _ in range(30):
+        curve = np.linalg.lstsq((x.T * weight) @ x, (x.T * weight) @ y, rcond=1e-8)[0]
+        residual = y - x @ curve
+        weight = np.where(residual > 0, ONE_SIGMA, 1 - ONE_SIGMA) / np.maximum(abs(residual), 0.01)
+    return np.asarray(curve)
