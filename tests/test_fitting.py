@@ -99,11 +99,7 @@ def test_errors_cover_the_truth_when_a_free_filling_factor_is_really_1(atmospher
     truth = atmospheres(5000, seed=4)
     atm = sf.invert(observe(truth, HINODE), HINODE, atmosphere=atmosphere)
     for name in VECTOR_AND_FLOW:
-        covered = coverage(atm, truth, name, truth.field_strength > 300)
-        if (name, atmosphere) == ("los_velocity", "milne-eddington"):
-            assert 0.64 < covered < 0.8  # the pixel's mean allows for a faint second part, which is not there
-        else:
-            assert covered == pytest.approx(0.68, abs=0.04), name
+        assert coverage(atm, truth, name, truth.field_strength > 300) == pytest.approx(0.68, abs=0.04), name
 
 
 def test_errors_grow_where_the_model_fits_badly():

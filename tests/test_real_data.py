@@ -90,6 +90,9 @@ def test_a_real_map_has_no_edge_where_the_signal_fades(real_data):
     steps = np.array(
         [gain.where((signal > low) & (signal < 1.25 * low)).median() for low in 0.012 * 1.25 ** np.arange(8)]
     )
+    umbra = sf.continuum(atm) < 0.3 * atm.quiet_continuum  # where blends draw the rest of the pixel far aside
+    apart = atm.los_velocity - sf.invert(cube, instrument, fixed={}, atmosphere="quiet-profile").los_velocity
+    assert abs(apart).where(umbra).quantile(0.95) < 0.15
     assert abs(steps[1:] / steps[:-1] - 1).max() < 0.08
 
 

@@ -36,7 +36,7 @@ def linear_errors(values: np.ndarray, errors: np.ndarray, correlations: np.ndarr
 
 
 def _beside_zero(across: Any, error: Any) -> np.ndarray:
-    """Q and U measure the square. Within the noise of that, the root may be anything from 0 to the root of the noise."""
+    """Q and U measure the square. Within its noise, the root may be anything from 0 to the root of that noise."""
     significance = np.minimum(across / (2 * error), 8)
     widened = error * np.sqrt(1 + 2.5 * significance**2 * np.exp(-((significance / 3) ** 4)))
     return np.asarray(np.minimum(widened, np.sqrt(error * (2 * across + np.minimum(error, 1)))))

@@ -21,12 +21,14 @@ from solarflow.atmospheres.milne_eddington.parameters import (
 )
 from solarflow.atmospheres.milne_eddington.prior import Prior
 from solarflow.atmospheres.milne_eddington.training import MilneEddingtonTraining, half_turn, real_conditions
+from solarflow.atmospheres.milne_eddington.unresolved import OWN_VELOCITY
 from solarflow.fitting.atmosphere import Atmosphere
 from solarflow.fitting.levenberg_marquardt import Fits
 from solarflow.fitting.problem import Problem
 from solarflow.fitting.screening import Block
 from solarflow.fitting.settings import Settings
 from solarflow.fitting.training import RestFrame
+from solarflow.physics.ramps import ramp
 from solarflow.physics.synthesis import synthesize_profiles
 
 #: The share of the scans that are fitted with the plain model, which a network then serves too.
@@ -102,7 +104,7 @@ class UnresolvedTraining(MilneEddingtonTraining):
             across,
             across * np.cos(turn) * has_azimuth,
             across * np.sin(turn) * frame.polarity * has_azimuth,
-            velocity - frame.velocity,
+            velocity + _to_mean(field, light, shift) - frame.velocity,
             np.log(width / 30),
             np.log((opacity + 0.1) / 20),
             np.log(damping + 0.1) + 1,
@@ -123,7 +125,7 @@ class UnresolvedTraining(MilneEddingtonTraining):
             field,
             np.degrees(np.arctan2(abs(across), along * frame.polarity)),
             half_turn(frame.azimuth + np.degrees(np.arctan2(sin * frame.polarity, cos)) / 2),
-            velocity + frame.velocity,
+            velocity + frame.velocity - _to_mean(field, density / field, 2 * shift),
             30 * np.exp(width),
             20 * np.exp(opacity) - 0.1,
             np.exp(damping - 1) - 0.1,
@@ -152,3 +154,8 @@ class UnresolvedTraining(MilneEddingtonTraining):
         """Strength and filling factor are hardest to tell apart at a few percent of polarization."""
         polarization = block.estimates.peak / block.estimates.continuum
         return np.interp(polarization, [0.005, 0.015, 0.08, 0.15], [0.6, 2, 2, 1.2])
+
+
+def _to_mean(field: np.ndarray, light: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """What takes a fit's velocity to the mean of the light, which the rest frame follows."""
+    return np.asarray(ramp(light * field, *OWN_VELOCITY) * (1 - light) * shift)
