@@ -134,9 +134,10 @@ def test_a_scheduler_that_does_not_answer(refusal, scan, tmp_path, monkeypatch):
 
 def test_demo(run, tmp_path):
     printed = run("demo", "-o", "shown", "--size", "96")
-    errors = {line.split()[0]: float(line.split()[1]) for line in printed.split("weak:\n")[1].splitlines()[:5]}
+    errors = {line.split()[0]: float(line.split()[1]) for line in printed.split("weak:\n")[1].splitlines()[:7]}
     assert errors["field_strength"] < 30
     assert errors["los_velocity"] < 0.1
+    assert errors["los_flux_density"] < 5
     assert imread(tmp_path / "shown" / "maps.png").std() > 0.1
     assert "--overwrite" in run("demo", "-o", "shown", fails=True)
 

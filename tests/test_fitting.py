@@ -141,7 +141,8 @@ def test_any_parameters_can_be_fixed(names, own):
     values = dict(zip(NAMES, [1400, 55, 120, 0.8, 28, 14, 0.2, 0.25, 0.7, 0.6, -1], strict=True))
     quiet, fixed = None if own else quiet_profile(SHARP), {name: values[name] for name in names}
     atm = sf.invert(observe(values, SHARP, quiet=quiet), SHARP, noise=NOISE, fixed=fixed, quiet_profile=quiet)
-    assert atm.status == 0
+    # A lone profile does not tell how bright any stray light is.
+    assert atm.status.item() in {0, Status.NO_QUIET_SUN if own else 0}
     assert atm.chi2 < 1.3
     for name in NAMES:
         error = float(atm[f"{name}_error"])

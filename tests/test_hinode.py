@@ -62,7 +62,7 @@ def test_columns_are_placed_by_index_and_gaps_flagged(scan):
     assert obs.slit_time.values[-1] == np.datetime64("2012-07-04T10:00:14")
     atm = sf.invert(obs).compute()
     assert ((atm.status == Status.BAD_INPUT) == atm.x.isin([12, 13])).all()
-    xr.testing.assert_identical(atm.slit_time, obs.slit_time)
+    xr.testing.assert_identical(atm.slit_time.variable, obs.slit_time.variable)
 
 
 def test_a_known_field_and_flow_are_recovered_against_the_quiet_sun(scan):

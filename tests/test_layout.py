@@ -66,6 +66,6 @@ def test_only_these_know_the_order_of_the_milne_eddington_parameters():
     knowing = {path for path, source in SOURCES.items() if "milne_eddington.parameters" in source}
     its_own = ("atmospheres/milne_eddington/", "nn/paper/", "nn/training/rectangular.py")
     assert {path for path in knowing if not path.startswith(its_own)} == {
-        *(f"operations/{verb}.py" for verb in ("build_prior", "paper_experiment", "simulate")),
+        *(f"operations/{verb}.py" for verb in ("build_prior", "paper_experiment")),
         "plotting/priors.py",
     }

@@ -62,7 +62,7 @@ def test_a_poor_network_already_in_the_cache_is_passed_over_unless_a_job_began_w
 
 
 def test_the_shipped_networks_pass_the_check():
-    assert [shortcoming(sf.load_model(path)) for path in SHIPPED.glob("*.safetensors")] == [None] * 5
+    assert [shortcoming(sf.load_model(path)) for path in SHIPPED.glob("*.safetensors")] == [None] * 7
 
 
 def test_other_files_in_the_cache_do_no_harm(good, cache, caplog):

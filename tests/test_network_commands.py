@@ -53,7 +53,7 @@ def test_train_like_an_observation_then_adapt_and_evaluate(run, stores, monkeypa
     assert sf.load_model("adapted").settings["adapted"]["model"] == model.hash
 
     assert "field_strength" in run("evaluate", scan, "--model", "adapted", "--reference", truth)
-    expected = sf.compare(sf.invert(sf.open_stokes(scan), method="network", model="adapted"), xr.open_zarr(truth))
+    expected = sf.evaluate("adapted", sf.open_stokes(scan), xr.open_zarr(truth)).statistics
     np.testing.assert_allclose(pd.read_csv("evaluation/table.csv")["rms"], expected.rms, rtol=1e-4)
     assert imread("evaluation/comparison.png").std() > 0.1
     with pytest.raises(FileExistsError):

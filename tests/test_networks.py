@@ -63,14 +63,16 @@ def test_torch_devices_give_the_kernel_s_answer(device):
     np.testing.assert_array_equal(theirs.status, ours.status)
 
 
+@pytest.mark.parametrize("name", ["milne-eddington", "quiet-profile"])
 @given(st.integers(0, 2**32), st.floats(0, 180), st.sampled_from([-1, 1]), st.floats(-5, 5), st.floats(0.1, 1e4))
-def test_targets_decode_to_their_atmospheres_in_any_frame(seed, azimuth, polarity, velocity, continuum):
-    rows = sf.Prior.solar().draw(np.random.default_rng(seed), 20)
+def test_targets_decode_to_their_atmospheres_in_any_frame(name, seed, azimuth, polarity, velocity, continuum):
+    atmosphere = as_atmosphere(name)
+    rows, training = atmosphere.completed(sf.Prior.solar().draw(np.random.default_rng(seed), 20)), atmosphere.training
     rows[:, :2] = rows[:, :2].clip([5, 1], [6000, 179])
     rows[:, 7:9] *= continuum
     frame = RestFrame(*np.outer([continuum, azimuth, polarity, velocity], np.ones(20)))
-    decoded = FULL.training.decode(FULL.training.encode(rows, frame, True), frame)
-    assert (FULL.training.misses(decoded, rows) <= 1e-4 * (abs(rows) + max(continuum, 10))).all()
+    decoded, true = training.decode(training.encode(rows, frame, True), frame), training.outcomes(rows)
+    assert (training.misses(decoded, true) <= 1e-4 * (abs(true) + max(continuum, 10))).all()
 
 
 @pytest.mark.parametrize("shift", [0, 0.008, 3 * 0.021549])
@@ -176,7 +178,7 @@ def test_the_other_shipped_networks_tolerate_their_orbits(name, shift):
     truth["los_velocity"] += shift
     obs, strong = observe(truth, instrument), truth.field_strength.values > 500
     atm = alone(obs, instrument)
-    assert atm.model_hash == sf.load_model(SHIPPED / f"{name}.safetensors").hash
+    assert atm.model_hash == sf.load_model(SHIPPED / f"{name}{'-quiet-profile' * (name == 'asp')}.safetensors").hash
     assert np.median(miss(atm, truth, "field_strength")[strong]) < 50
     assert np.median(miss(atm, truth, "los_velocity")) < 0.15
     assert (atm.status & Status.OUT_OF_TRAINING > 0).mean() < 0.01

@@ -242,5 +242,5 @@ def test_a_field_along_the_line_of_sight_has_a_small_error_across_it(fixed):
 def test_without_v_the_polarity_is_unknown():
     obs, truth = mixed.pixels(np.full(50, 2500), np.linspace(20, 160, 50), 1.0)
     atm = sf.invert(obs.sel(stokes=[0]).assign_coords(stokes=["I"]), HINODE, noise=NOISE)
-    assert abs(atm.field_strength - 2500).median() < 30
+    assert abs(atm.field_strength - 2500).median() < 30 and atm.chi2.median() < 1.3
     assert within(atm, truth, "los_flux_density", 2.1) > 0.9

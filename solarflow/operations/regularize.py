@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from solarflow.atmospheres.milne_eddington.flux_densities import flux_densities, linear_errors
-from solarflow.atmospheres.milne_eddington.parameters import NAMES
+from solarflow.atmospheres.milne_eddington import flux_densities
 from solarflow.dataset.blocks import field_of
 from solarflow.dataset.maps import Maps, our_units
 from solarflow.dataset.tiling import even_part, map_tiles, pack
@@ -180,15 +179,9 @@ def _update_field(maps: dict[str, np.ndarray], usable: np.ndarray, has_azimuth: 
 
 def _update_flux(maps: dict[str, np.ndarray], known: np.ndarray, flux_error: np.ndarray) -> None:
     """Bring the flux densities, if they are there, into line with the smoothed field."""
-    zero = np.zeros(known.shape)
-    values, errors = (
-        np.stack([maps.get(name + suffix, zero + (name + suffix == "filling_factor"))[known] for name in NAMES], axis=1)
-        for suffix in ("", "_error")
-    )
-    correlations = np.stack([maps.get(name, zero)[known] for name in CORRELATIONS], axis=1)
-    _, across, correlation = linear_errors(values, errors, correlations).T
-    across = np.minimum(across, maps.get("transverse_flux_density_error", zero)[known])
-    for name, new in zip(_OF_FLUX, (*flux_densities(values), flux_error[known], across, correlation), strict=True):
+    *densities, _, across, correlation = flux_densities.of_maps(maps, known)
+    across = np.minimum(across, maps.get("transverse_flux_density_error", np.zeros(known.shape))[known])
+    for name, new in zip(_OF_FLUX, (*densities, flux_error[known], across, correlation), strict=True):
         if name in maps:
             maps[name][known] = new
 

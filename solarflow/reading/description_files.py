@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
 
@@ -170,7 +170,8 @@ class _Scale:
         if not isinstance(given, dict):
             return Line.named(str(given).strip())
         names = [field.name for field in fields(Line)]
-        if missing := set(names[:-1]) - set(table := _table(given, names, "a line")):
+        needed = {field.name for field in fields(Line) if field.default is MISSING}
+        if missing := needed - set(table := _table(given, names, "a line")):
             raise SolarflowError(f"A line lacks {', '.join(sorted(missing))}.")
         return Line(**{**table, "wavelength": self.in_air(self.lengths(table["wavelength"], "A line's wavelength"))})
 

@@ -40,7 +40,7 @@ _BROADENING = 0.15
 #: A descent is guided towards this share of the `saturation_field`, within this much in the logarithm.
 _GUIDE, _GUIDE_WIDTH = 0.4, 0.7
 #: Without polarization, I is believed to this share of the continuum. From this much, it has its full weight.
-_BELIEVED, _STRONG = 0.03, 0.08
+_BELIEVED, _STRONG = 0.03, 0.12
 #: A strength or a filling factor that is in more doubt than this share of itself is not measured.
 _UNMEASURED = np.array([0.2, 0.3], np.float32)
 #: Lines whose excitations differ by more than this, in eV, have their ratio fitted.
@@ -63,7 +63,7 @@ class MilneEddington(Element):
         return unresolved_model(instrument, velocity_zero, "line_ratio" in self.by_name)
 
     def start(self, problem: Problem, found: Estimates) -> np.ndarray:
-        start = self.completed(starts.classical(found, problem.instrument.stretch))
+        start = self.completed(starts.classical(problem, found))
         if not self._integrates(problem):
             return start
         return starts.concentrated(start, starts.saturation_field(problem.instrument))

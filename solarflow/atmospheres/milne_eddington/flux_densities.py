@@ -1,10 +1,12 @@
 """fB cos γ and fB sin γ of fitted fields, and their errors."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from solarflow.atmospheres.milne_eddington.parameters import FIELD, FILLING, INCLINATION
+from solarflow.atmospheres.milne_eddington.parameters import FIELD, FILLING, INCLINATION, NAMES
+from solarflow.variables import CORRELATIONS
 
 #: Columns of `linear_errors`.
 ALONG, ACROSS, CORRELATION = range(3)
@@ -33,6 +35,17 @@ def linear_errors(values: np.ndarray, errors: np.ndarray, correlations: np.ndarr
     across = _beside_zero(filling * field * abs(sin), across)
     covariance = sin * cos * (length - turn) + (cos * cos - sin * sin) * mixed
     return np.stack([along, across, (covariance / (along * across)).clip(-1, 1)], axis=1)
+
+
+def of_maps(maps: Mapping[str, np.ndarray], pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Both, then the columns of `linear_errors`, for the `pixels` that a mask picks from named maps."""
+    zero = np.zeros(pixels.shape)
+    maps = {"filling_factor": zero + 1, **maps}
+    values, errors, correlations = (
+        np.stack([maps.get(name, zero)[pixels] for name in names], axis=1)
+        for names in (NAMES, [f"{name}_error" for name in NAMES], CORRELATIONS)
+    )
+    return *flux_densities(values), *linear_errors(values, errors, correlations).T
 
 
 def _beside_zero(across: Any, error: Any) -> np.ndarray:

@@ -83,7 +83,7 @@ class PlainMilneEddington(_Eleven):
         return forward_model(instrument, None, velocity_zero)
 
     def start(self, problem: Problem, found: Estimates) -> np.ndarray:
-        return starts.classical(found, problem.instrument.stretch)
+        return starts.classical(problem, found)
 
     def holding(self, fixed: Mapping[str, float], instrument: Instrument) -> Atmosphere:
         if any(fixed.get(name, value) != value for name, value in FILLED.items()):

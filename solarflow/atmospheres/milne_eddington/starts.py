@@ -20,6 +20,7 @@ from solarflow.atmospheres.milne_eddington.parameters import (
     WIDTH,
 )
 from solarflow.fitting.estimates import Estimates
+from solarflow.fitting.problem import Problem
 from solarflow.physics.absorption import LORENTZ
 from solarflow.physics.instrument import Instrument
 from solarflow.variables import SPEED_OF_LIGHT
@@ -28,11 +29,14 @@ _KILOGAUSS = 1300.0
 _LINE_WIDTH = 3.3  # km/s
 
 
-def classical(found: Estimates, stretch: float) -> np.ndarray:
-    """A pixel filled by the field of the classical estimates. `stretch` scales the Doppler width."""
-    start = np.tile(np.array([0, 0, 0, 0, 30 * stretch, 15, 0.3, 0, 0, 1, 0], np.float32), (len(found.peak), 1))
+def classical(problem: Problem, found: Estimates) -> np.ndarray:
+    """A pixel filled by the field of the classical estimates."""
+    width = 30 * problem.instrument.stretch
+    start = np.tile(np.array([0, 0, 0, 0, width, 15, 0.3, 0, 0, 1, 0], np.float32), (len(found.peak), 1))
     for place in (FIELD, INCLINATION, AZIMUTH, VELOCITY):
         start[:, place] = getattr(found, NAMES[place])
+    if not problem.used[3]:  # I, Q and U are even about 90°, so a descent would never leave it
+        start[:, INCLINATION] = 55
     top = found.brightest
     with np.errstate(all="ignore"):  # in pixels that are not usable
         start[:, GRADIENT] = (1.15 * (top - found.darkest)).clip(0.5 * top, 0.9 * top)
