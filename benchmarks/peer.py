@@ -8,8 +8,10 @@ from importlib.util import find_spec
 import numpy as np
 
 from benchmarks.timing import rate
-from solarflow.atmospheres.milne_eddington.starts import classical
+from solarflow.atmospheres.milne_eddington.models import PlainMilneEddington
 from solarflow.fitting.estimates import estimate
+from solarflow.fitting.problem import Problem
+from solarflow.fitting.settings import Settings
 
 AVAILABLE = find_spec("MilneEddington") is not None
 _TO_PEER_UNITS = np.array([1, np.pi / 180, np.pi / 180, 1, 1e-3, 1, 1, 1, 1])
@@ -45,9 +47,9 @@ def _solver(instrument):
 
 def invert(obs, instrument, noise, starts, iterations):
     """Pixels per second, and the fitted profiles. Its first guess is ours, and is not timed."""
-    guess = (
-        classical(estimate(instrument, obs.values, np.ones(4, bool)), instrument.stretch)[None, :, :9] * _TO_PEER_UNITS
-    )
+    problem = Problem(instrument, Settings.of(instrument, PlainMilneEddington()))
+    guess = problem.atmosphere.start(problem, estimate(instrument, obs.values, problem.used))[None, :, :9]
+    guess = guess * _TO_PEER_UNITS
     with _quiet():
         solver, stride = _solver(instrument)
         data = np.repeat(obs.values[None].astype(float), stride, axis=-1)[

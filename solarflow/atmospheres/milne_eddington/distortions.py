@@ -6,6 +6,7 @@ from solarflow.atmospheres.milne_eddington.draws import long_tailed
 from solarflow.atmospheres.milne_eddington.parameters import (
     AZIMUTH,
     FIELD,
+    FILLING,
     GRADIENT,
     INCLINATION,
     OPACITY,
@@ -52,6 +53,32 @@ def distorted_profiles(
     profiles[:, 3] *= depth * (1 + scatter(0.07, -0.03) * side)
     profiles[:, 0] *= 1 - _blends(rng, instrument, continuum[:, 0], severity)
     profiles[:, 0] = np.maximum(profiles[:, 0] + abs(scatter(0.015)) * continuum, 0.03 * continuum)
+    return profiles
+
+
+def with_gradients(
+    rng: np.random.Generator, instrument: Instrument, model: Kernel, atmospheres: np.ndarray, profiles: np.ndarray
+) -> np.ndarray:
+    """The same `profiles`, with one lobe of Q, U and V drawn out and flattened, as by a flow that changes with depth.
+
+    The lobe comes from a faster and more turbulent atmosphere, and so, in part, does the rest of Q and U.
+    Now and then its field is unrelated, as between two polarities.
+    """
+    count, other = len(atmospheres), atmospheres.copy()
+    strength, towards = rng.exponential(1, count).clip(max=3), np.where(rng.random(count) < 0.65, 1, -1)
+    other[:, VELOCITY] += towards * strength * rng.uniform(0, 1.5, count)
+    other[:, WIDTH] *= 1 + strength * rng.uniform(0, 0.6, count)
+    other[:, FIELD] *= rng.lognormal(0, 0.25, count)
+    for angle in (INCLINATION, AZIMUTH):
+        other[:, angle] += strength * long_tailed(rng, 12, count)
+    other[:, FILLING] = (other[:, FILLING] * rng.lognormal(-0.15, 0.3, count) ** strength).clip(max=1)
+    unrelated = rng.random(count) < 0.15
+    other[unrelated, INCLINATION] = rng.uniform(0, 180, unrelated.sum())
+    other[unrelated, VELOCITY] += long_tailed(rng, 1.5, unrelated.sum())
+    side = np.tanh((instrument.line_offset - atmospheres[:, VELOCITY, None]) * towards[:, None] / 2)
+    elsewhere = rng.uniform(-1, 1, (count, 1, 1)) * np.array([[0.8], [0.8], [0.2]])
+    share = rng.random((count, 1, 1)) ** 0.5 * (1 + side[:, None] + elsewhere * (1 - side[:, None])) / 2
+    profiles[:, 1:] += share * (synthesize_profiles(model, other) - profiles)[:, 1:]
     return profiles
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from solarflow.atmospheres.milne_eddington.distortions import distorted_profiles
+from solarflow.atmospheres.milne_eddington.distortions import distorted_profiles, with_gradients
 from solarflow.atmospheres.milne_eddington.draws import draw_quiet_sun, long_tailed
 from solarflow.atmospheres.milne_eddington.flux_densities import flux_densities, linear_errors
 from solarflow.atmospheres.milne_eddington.forward import forward_model
@@ -18,6 +18,7 @@ from solarflow.atmospheres.milne_eddington.parameters import (
     RATIO,
     SHIFT,
     SOURCE,
+    WIDTH,
 )
 from solarflow.atmospheres.milne_eddington.prior import Prior
 from solarflow.atmospheres.milne_eddington.training import MilneEddingtonTraining, half_turn, real_conditions
@@ -33,6 +34,8 @@ from solarflow.physics.synthesis import synthesize_profiles
 
 #: The share of the scans that are fitted with the plain model, which a network then serves too.
 _PLAIN_SHARE = 0.1
+#: The share of the pixels outside umbrae whose lobes are unlike.
+_GRADIENT_SHARE = 0.75
 
 
 class UnresolvedTraining(MilneEddingtonTraining):
@@ -67,11 +70,13 @@ class UnresolvedTraining(MilneEddingtonTraining):
             return replace(problem, settings=settings), profiles, truth
         # A fit that holds the filling factor, too, meets unresolved fields on the Sun.
         truth[:, FILLING] = np.where(rng.random(count) < 0.5, light, truth[:, FILLING])
-        truth[:, BROADENING] *= rng.lognormal(0.1, 0.15, count)
+        truth[:, BROADENING] *= rng.lognormal(0, 0.25, count)
+        truth[:, WIDTH] *= rng.lognormal(0.05, 0.15, count)
         actual, zero, gain = real_conditions(rng, problem)
-        profiles = distorted_profiles(
-            rng, instrument, self.atmosphere.kernel(actual, None, zero), truth, rng.uniform(0.2, 2.2, count)
-        )
+        model = self.atmosphere.kernel(actual, None, zero)
+        profiles = distorted_profiles(rng, instrument, model, truth, rng.uniform(0.2, 2.2, count))
+        sloped = (rng.random(count) < _GRADIENT_SHARE) & (truth[:, SOURCE] + truth[:, GRADIENT] > 0.5)
+        profiles[sloped] = with_gradients(rng, instrument, model, truth[sloped], profiles[sloped])
         # In a spot, much of the rest is light from the granulation around it.
         granulation = synthesize_profiles(forward_model(actual, None, zero), draw_quiet_sun(rng, 8, instrument.stretch))
         dark = (1 - truth[:, SOURCE] - truth[:, GRADIENT]).clip(min=0)
@@ -153,7 +158,7 @@ class UnresolvedTraining(MilneEddingtonTraining):
     def emphasis(self, block: Block) -> np.ndarray:
         """Strength and filling factor are hardest to tell apart at a few percent of polarization."""
         polarization = block.estimates.peak / block.estimates.continuum
-        return np.interp(polarization, [0.005, 0.015, 0.08, 0.15], [0.6, 2, 2, 1.2])
+        return np.interp(polarization, [0.005, 0.015, 0.05, 0.15], [0.45, 2, 2, 0.85])
 
 
 def _to_mean(field: np.ndarray, light: np.ndarray, shift: np.ndarray) -> np.ndarray:
