@@ -108,7 +108,7 @@ def test_both_starts_find_the_same_minima(real_data, sunspot):
 
 def test_the_shipped_network_alone(real_data, reference):
     """Against pyMilne's plain fits, and against our own of the full model, where the polarization is over 2%."""
-    misses = {"plain": [], "full": []}
+    misses = {name: [] for name in ("plain", "field_strength", "los_flux_density", "transverse_flux_density")}
     for path in sorted(real_data.glob("hinode-*/*.fits")):
         obs = sf.open_stokes(path).isel(x=0).compute()
         strong = np.linalg.norm(obs.profiles[:, 1:], axis=1).max(axis=1) > 0.02
@@ -116,9 +116,12 @@ def test_the_shipped_network_alone(real_data, reference):
         assert full.model_hash == sf.load_model(SHIPPED / "hinode-sp.safetensors").hash
         theirs = np.load(reference / f"fit_{path.stem}.npz")["parameters"][:, 0]
         misses["plain"] += [(plain.field_strength - theirs)[strong]]
-        misses["full"] += [(full.field_strength - sf.invert(obs).field_strength)[strong]]
-    plain, full = (np.concatenate(parts) for parts in misses.values())
+        apart = full - sf.invert(obs)
+        for name in list(misses)[1:]:
+            misses[name] += [apart[name][strong]]
+    plain, full, *flux = (np.concatenate(parts) for parts in misses.values())
     assert len(full) > 400
     assert np.sqrt(np.mean(plain**2)) < 20  # 15 G at release
-    assert np.median(abs(full)) < 20  # 15 G
-    assert np.sqrt(np.mean(full**2)) < 80  # 75 G, from the few pixels with two minima
+    assert np.median(abs(full)) < 20
+    assert np.sqrt(np.mean(full**2)) < 55  # 49 G
+    assert (np.sqrt(np.mean(np.square(flux), axis=1)) < 25).all()
