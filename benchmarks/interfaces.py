@@ -45,7 +45,7 @@ def main(folder, side):
     print(machine())
     header(
         *("Grid", "Work", "One pixel, ms", "A slit, px/s", "The map, px/s", "On Dask, px/s", "Allocated, MB"),
-        *("Command, px/s", "Median error, G"),
+        *("Command, px/s", "Median error of the flux density, G"),
     )
     for instrument in GRIDS:
         known, store = instrument.name != "custom", folder / f"{instrument.name}.zarr"
@@ -66,7 +66,7 @@ def main(folder, side):
                 method,
             ]
             whole = f"{atm.status.size / watch(*command)[0]:,.0f}" if method != "least-squares" or not known else ""
-            error = sf.compare(atm, truth, "field_strength", truth.filling_factor * truth.field_strength > 1000)
+            error = sf.compare(atm, truth, "los_flux_density", truth.filling_factor * truth.field_strength > 1000)
             row(title, f"`{method}`", *cells, whole, f"{error.median_error.item():.0f}")
         row(title, "`synthesize`", *rates(sf.synthesize, atm)[0], "", "")
 

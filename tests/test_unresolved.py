@@ -192,6 +192,11 @@ def test_noise_follows_the_brightness_where_the_sample_shows_it(instrument, expo
     xr.testing.assert_equal(same.field_strength, atm.field_strength)
 
 
+def test_a_sample_of_mostly_one_profile_shows_no_trend_of_the_noise():
+    obs = observe(atmospheres(100), HINODE)[np.arange(-300, 100).clip(min=0)]
+    assert sf.invert(obs, HINODE, fixed=PLAIN).noise_exponent == 0
+
+
 @pytest.mark.parametrize("fixed", [None, PLAIN])
 @pytest.mark.parametrize("temperature", [4500, 6500])
 def test_lines_of_unlike_excitation(temperature, fixed):

@@ -45,12 +45,14 @@ def noise_exponent(instrument: Instrument, sample: np.ndarray, used: np.ndarray,
         )
     known = np.isfinite(variance).all(axis=1) & (variance > 0).all(axis=1)
     x, y = np.log(continuum[known]), np.log(variance[known]).mean(axis=1) / 2
-    if len(x) < _LEAST_FREEDOM or x.std() < 1e-3:
+    if len(x) < _LEAST_FREEDOM:
         return 0.0
     slope = 0.0
     for _ in range(3):  # without the outliers
         apart = abs(y - slope * x - np.median(y - slope * x))
         kept = apart <= 5 * np.median(apart)
+        if x[kept].std() < 1e-3:
+            return 0.0
         (slope, _), covariance = np.polyfit(x[kept], y[kept], 1, cov=True)
     return round(float(min(slope, 0.5)), 3) if slope > max(4 * np.sqrt(covariance[0, 0]), 0.05) else 0.0
 
