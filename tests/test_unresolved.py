@@ -192,9 +192,12 @@ def test_noise_follows_the_brightness_where_the_sample_shows_it(instrument, expo
     xr.testing.assert_equal(same.field_strength, atm.field_strength)
 
 
-def test_a_sample_of_mostly_one_profile_shows_no_trend_of_the_noise():
-    obs = observe(atmospheres(100), HINODE)[np.arange(-300, 100).clip(min=0)]
-    assert sf.invert(obs, HINODE, fixed=PLAIN).noise_exponent == 0
+def test_a_sample_of_all_but_one_brightness_shows_no_trend_of_the_noise():
+    obs = observe(atmospheres(100), HINODE)
+    assert sf.invert(obs[np.arange(-300, 100).clip(min=0)], HINODE, fixed=PLAIN).noise_exponent == 0
+    counts = 2e4 * observe(atmospheres(1).isel(pixel=np.zeros(4000, int)), HINODE)
+    counts *= np.linspace(0.997, 1.003, 4000, dtype="f4")[:, None, None]
+    assert sf.invert(counts, HINODE, fixed=PLAIN).noise_exponent == 0
 
 
 @pytest.mark.parametrize("fixed", [None, PLAIN])

@@ -44,7 +44,7 @@ def noise_exponent(instrument: Instrument, sample: np.ndarray, used: np.ndarray,
             continuum[::step],
         )
     known = np.isfinite(variance).all(axis=1) & (variance > 0).all(axis=1)
-    x, y = np.log(continuum[known]), np.log(variance[known]).mean(axis=1) / 2
+    x, y = np.log(continuum[known], dtype=float), np.log(variance[known]).mean(axis=1) / 2
     if len(x) < _LEAST_FREEDOM:
         return 0.0
     slope = 0.0
