@@ -43,7 +43,8 @@ def _defaults(strategy: str, problem: Problem) -> dict[str, Any]:
     """The cost of a batch is estimated and never timed, so that a seed gives the same network on a busy machine."""
     instrument = problem.instrument
     seconds = 0.2 + 0.005 * len(instrument.wavelength) + 0.003 * len(instrument.response.grid)
-    affordable = max(int(_SECONDS / (seconds * (1.4 if problem.atmosphere.needs_quiet_profile else 1))), LEAST_EPOCHS)
+    seconds *= 1.4 if "filling_factor" in problem.settings.bounds else 1
+    affordable = max(int(_SECONDS / seconds), LEAST_EPOCHS)
     if strategy != "projected":
         return {"epochs": min(affordable, _PAPER_EPOCHS), "width": None, "depth": None, "learning_rate": 4e-3}
     # On a filtergraph a large network would cost half as much as the fit. Elsewhere a small one overstates its errors.
