@@ -13,6 +13,7 @@ from solarflow.atmospheres.milne_eddington.sunspot import FIELD_OF_VIEW, MAPS, S
 from solarflow.atmospheres.milne_eddington.unresolved import unresolved_model
 from solarflow.dataset import layout
 from solarflow.dataset.calibration import read_calibration
+from solarflow.dataset.maps import Maps
 from solarflow.dataset.tiling import tile_sizes
 from solarflow.errors import SolarflowError
 from solarflow.geometry.grid import Grid
@@ -85,12 +86,8 @@ def simulate_sunspot(
     described = map_attributes("1")
     maps = {name: (("y", "x"), lazy[..., index], described[name]) for index, name in enumerate(MAPS)}
     truth = xr.Dataset(maps, coords, {**attrs, **layout.identity(layout.ATMOSPHERE, instrument)})
-    density, angle = (
-        truth["filling_factor"].variable * truth["field_strength"].variable,
-        np.radians(truth["inclination"].variable),
-    )
-    for name, share in zip(FLUX_DENSITIES, (np.cos(angle), np.sin(angle)), strict=True):
-        truth[name] = ("y", "x"), (density * share).data, described[name]
+    for name, density in zip(FLUX_DENSITIES, Maps(truth).flux_densities, strict=True):
+        truth[name] = density.dims, density.data, described[name]
     # On the scales that the calibration chose, as an inversion's results are.
     truth["los_velocity"] -= read_calibration(obs, instrument).velocity_zero.mean()
     truth["source_function"] /= obs.attrs["continuum_level"]
@@ -108,5 +105,7 @@ def _observe_tile(
 def _observe(
     rng: np.random.Generator, instrument: Instrument, model: Kernel, noise: float, rows: np.ndarray
 ) -> np.ndarray:
-    rows = np.column_stack(list(MilneEddington().as_fitted(dict(zip(MAPS, rows.T, strict=True))).values())[:-1])
+    atmosphere = MilneEddington()
+    maps = atmosphere.as_fitted(dict(zip(MAPS, rows.T, strict=True)))
+    rows = np.column_stack([maps[name] for name in atmosphere.by_name])
     return add_noise(rng, distorted_profiles(rng, instrument, model, rows, np.full(len(rows), _SEVERITY)), noise)

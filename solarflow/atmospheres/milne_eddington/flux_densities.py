@@ -8,8 +8,6 @@ import numpy as np
 from solarflow.atmospheres.milne_eddington.parameters import FIELD, FILLING, INCLINATION, NAMES
 from solarflow.variables import CORRELATIONS
 
-#: Columns of `linear_errors`.
-ALONG, ACROSS, CORRELATION = range(3)
 #: Those of a fit's correlations that count: strength with inclination, and each with the filling factor.
 PAIRS = [0, 2, 4]
 _DEGREE = np.float32(np.pi / 180)
